@@ -1,0 +1,131 @@
+#include "base/files.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/units.h"
+
+enum { READ_BUFFER_BYTES = 1 << 17 };
+
+static void close_gzip(void *file) {
+    gzclose(file);
+}
+
+Status file_open(Arena *arena, const char *path, gzFile *file, Error *error) {
+    struct stat facts;
+    if (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: is a folder, pipe or device; name a regular file", path);
+    *file = gzopen(path, "rb");
+    if (!*file)
+        return FAIL(error, STATUS_BAD_INPUT, "%s: cannot open: %s; check the path", path, strerror(errno));
+    arena_defer(arena, close_gzip, *file);
+    gzbuffer(*file, READ_BUFFER_BYTES);
+    return STATUS_OK;
+}
+
+Status file_read_some(gzFile file, const char *path, char *buffer, size_t size, size_t *got, Error *error) {
+    *got = gzfread(buffer, 1, size, file);
+    int code = Z_OK;
+    gzerror(file, &code);
+    if (code == Z_ERRNO || code == Z_MEM_ERROR)
+        return FAIL(error, STATUS_FAILED, "%s: cannot read: %s", path, strerror(errno));
+    if (code != Z_OK)
+        return FAIL(error, STATUS_BAD_INPUT, "%s: the gzip data is %s at byte %lld; copy or record the file again",
+                    path, code == Z_BUF_ERROR ? "cut off" : "damaged", (long long)gzoffset(file));
+    return STATUS_OK;
+}
+
+Status file_read(Arena *arena, const char *path, size_t limit_bytes, char **text, size_t *size, Error *error) {
+    Arena *scratch = arena_child_new(arena);
+    gzFile file = NULL;
+    TRY(file_open(scratch, path, &file, error));
+    *text = NULL;
+    *size = 0;
+    for (size_t room = READ_BUFFER_BYTES, got = 0;; room = MIN(room * 2, limit_bytes + 1)) {
+        *text = arena_resize(arena, *text, room + 1, 1);
+        TRY(file_read_some(file, path, *text + *size, room - *size, &got, error));
+        *size += got;
+        if (*size > limit_bytes)
+            return FAIL(error, STATUS_BAD_INPUT, "%s: larger than the limit of %s for a file of this kind", path,
+                        SHOW_BYTES(limit_bytes));
+        if (*size < room)
+            break;
+    }
+    (*text)[*size] = '\0';
+    arena_child_free(scratch);
+    return STATUS_OK;
+}
+
+const char *path_last_part(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+const char *path_beside(Arena *arena, const char *origin, const char *path) {
+    if (path[0] == '/')
+        return path;
+    return text_format(arena, "%.*s%s", (int)(path_last_part(origin) - origin), origin, path);
+}
+
+bool path_same_file(const char *a, const char *b) {
+    struct stat first;
+    struct stat second;
+    return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+static void output_discard(void *resource) {
+    Output *output = resource;
+    if (output->stream)
+        fclose(output->stream);
+    if (output->temporary)
+        unlink(output->temporary);
+}
+
+static Status write_failure(const Output *output, Status status, Error *error) {
+    return FAIL(error, status, "%s: cannot write: %s; check the folder, its permissions and its free space",
+                output->path, strerror(errno));
+}
+
+Status output_open(Arena *arena, const char *path, Output **opened, Error *error) {
+    struct stat facts;
+    // Renaming over a device such as /dev/null would replace the device.
+    if (path[0] == '\0' || (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode)))
+        return FAIL(error, STATUS_BAD_INPUT, "\"%s\": is not a regular file; name a file to write", path);
+    Output *output = *opened = ARENA_NEW(arena, Output, 1);
+    char resolved[PATH_MAX];
+    output->path = path;
+    output->destination = text_copy(arena, realpath(path, resolved) ? resolved : path);
+    arena_defer(arena, output_discard, output);
+    for (int attempt = 0; !output->stream; attempt++) {
+        char *temporary = text_format(arena, "%s.%ld-%d.part", output->destination, (long)getpid(), attempt);
+        output->stream = fopen(temporary, "wbx");
+        if (output->stream)
+            output->temporary = temporary;
+        else if (errno != EEXIST)
+            return write_failure(output, STATUS_BAD_INPUT, error);
+    }
+    return STATUS_OK;
+}
+
+Status output_finish(Output *output, Error *error) {
+    FILE *stream = output->stream;
+    if (!stream)
+        return STATUS_OK;
+    if (fflush(stream) != 0 || ferror(stream) || fsync(fileno(stream)) != 0)
+        return write_failure(output, STATUS_FAILED, error);
+    output->stream = NULL;
+    return fclose(stream) == 0 ? STATUS_OK : write_failure(output, STATUS_FAILED, error);
+}
+
+Status output_commit(Output *output, Error *error) {
+    TRY(output_finish(output, error));
+    if (rename(output->temporary, output->destination) != 0)
+        return write_failure(output, STATUS_FAILED, error);
+    output->temporary = NULL;
+    return STATUS_OK;
+}

@@ -1,0 +1,34 @@
+// Reading whole files, and writing files whole or not at all.
+#pragma once
+
+#include <stdio.h>
+#include <zlib.h>
+
+#include "base/arena.h"
+
+// Opens a plain or gzipped regular file until the arena goes.
+Status file_open(Arena *arena, const char *path, gzFile *file, Error *error);
+// Reads up to `size` bytes; fewer means the end. A damaged or cut-off gzip stream is an error.
+Status file_read_some(gzFile file, const char *path, char *buffer, size_t size, size_t *got, Error *error);
+// The whole of a plain or gzipped file, with a NUL after its `size` bytes.
+Status file_read(Arena *arena, const char *path, size_t limit_bytes, char **text, size_t *size, Error *error);
+
+// `path` as named inside the file `origin`.
+const char *path_beside(Arena *arena, const char *origin, const char *path);
+const char *path_last_part(const char *path);
+bool path_same_file(const char *a, const char *b);
+
+// A file being written under a temporary name. If the arena goes before the commit, nothing is left behind and an
+// earlier file at `path` is untouched.
+typedef struct {
+    FILE *stream;
+    const char *path;
+    char *destination; // `path` with symbolic links followed
+    char *temporary;
+} Output;
+
+Status output_open(Arena *arena, const char *path, Output **output, Error *error);
+// Checks every write so far and puts the bytes on disk. Finish all of a command's outputs before committing any.
+Status output_finish(Output *output, Error *error);
+// Finishes the file if need be, and gives it its name.
+Status output_commit(Output *output, Error *error);

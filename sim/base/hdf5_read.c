@@ -1,0 +1,190 @@
+#include <hdf5.h>
+#include <math.h>
+
+#include "base/hdf5_file.h"
+#include "base/text.h"
+
+// All the tables of one file, as they stand in memory: some ten million kernels with their host calls.
+static const double MAX_LOADED_BYTES = 1.5e9;
+
+struct Hdf5Reader {
+    const char *path;
+    hid_t file;
+    double loaded_bytes;
+};
+
+bool hdf5_is_file(const char *path) {
+    static const char SIGNATURE[8] = "\211HDF\r\n\032\n";
+    char start[sizeof SIGNATURE] = {0};
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return false;
+    size_t got = fread(start, 1, sizeof start, file);
+    fclose(file);
+    return got == sizeof start && memcmp(start, SIGNATURE, sizeof start) == 0;
+}
+
+static void close_file(void *resource) {
+    H5Fclose(((Hdf5Reader *)resource)->file);
+}
+
+static Status damaged(const Hdf5Reader *reader, const char *object, const char *fault, Error *error) {
+    return FAIL(error, STATUS_BAD_INPUT, "%s: %s: %s; the file is damaged or was edited, so import it again",
+                reader->path, object, fault);
+}
+
+static herr_t refuse_soft_link(hid_t group, const char *name, const H5L_info_t *link, void *context) {
+    (void)group, (void)name, (void)context;
+    return link->type != H5L_TYPE_HARD;
+}
+
+static bool read_scalar(const Hdf5Reader *reader, const char *owner, const char *name, hid_t type, void *value) {
+    hid_t attribute = H5Aopen_by_name(reader->file, owner, name, H5P_DEFAULT, H5P_DEFAULT);
+    hid_t space = H5Aget_space(attribute);
+    bool read = H5Sget_simple_extent_npoints(space) == 1 && H5Aread(attribute, type, value) >= 0;
+    H5Sclose(space);
+    H5Aclose(attribute);
+    return read;
+}
+
+static Status check_format(const Hdf5Reader *reader, const char *format, int32_t newest_version, Error *error) {
+    hid_t type = H5Tcopy(H5T_C_S1);
+    H5Tset_size(type, H5T_VARIABLE);
+    H5Tset_cset(type, H5T_CSET_UTF8);
+    char *found = NULL;
+    bool matches = read_scalar(reader, "/", "format", type, &found) && found && text_equal(found, format);
+    if (!matches)
+        error_set(error, "%s: holds \"%.40s\", not a %s; name a file that `dryepoch import` wrote", reader->path,
+                  found ? found : "other HDF5 data", format);
+    H5free_memory(found);
+    H5Tclose(type);
+    if (!matches)
+        return STATUS_BAD_INPUT;
+    int32_t version = 0;
+    if (!read_scalar(reader, "/", "format_version", H5T_NATIVE_INT32, &version) || version < 1)
+        return damaged(reader, "/", "no format_version", error);
+    if (version > newest_version)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "%s: has format version %d, and this program reads up to %d; update dryepoch", reader->path,
+                    version, newest_version);
+    return STATUS_OK;
+}
+
+Status hdf5_reader_open(Arena *arena, const char *path, const char *format, int32_t newest_version, Hdf5Reader **opened,
+                        Error *error) {
+    Hdf5Reader *reader = *opened = ARENA_NEW(arena, Hdf5Reader, 1);
+    reader->path = path;
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    H5PLset_loading_state(0);
+    hid_t access = H5Pcreate(H5P_FILE_ACCESS);
+    H5Pset_file_locking(access, false, true); // locks fail on many network file systems
+    reader->file = H5Fopen(path, H5F_ACC_RDONLY, access);
+    H5Pclose(access);
+    if (reader->file < 0)
+        return FAIL(error, STATUS_BAD_INPUT, "%s: the HDF5 file is cut off or damaged; copy or import it again", path);
+    arena_defer(arena, close_file, reader);
+    herr_t links = H5Lvisit(reader->file, H5_INDEX_NAME, H5_ITER_NATIVE, refuse_soft_link, NULL);
+    if (links != 0)
+        return damaged(reader, "/", links > 0 ? "has an external or symbolic link" : "cannot list its contents", error);
+    return check_format(reader, format, newest_version, error);
+}
+
+static bool is_plainly_stored(hid_t dataset) {
+    hid_t creation = H5Dget_create_plist(dataset);
+    H5D_layout_t layout = H5Pget_layout(creation);
+    bool plain = layout != H5D_VIRTUAL && layout != H5D_LAYOUT_ERROR && H5Pget_external_count(creation) == 0;
+    hsize_t chunk = 0;
+    if (layout == H5D_CHUNKED)
+        plain = plain && H5Pget_chunk(creation, 1, &chunk) == 1 && chunk <= 1U << 24U;
+    for (int i = 0; plain && i < H5Pget_nfilters(creation); i++) {
+        H5Z_filter_t filter = H5Pget_filter2(creation, (unsigned)i, NULL, NULL, NULL, 0, NULL, NULL);
+        plain = filter == H5Z_FILTER_DEFLATE || filter == H5Z_FILTER_SHUFFLE;
+    }
+    H5Pclose(creation);
+    return plain;
+}
+
+// The length of a one-dimensional dataset that is wholly inside this file, or -1.
+static int64_t stored_length(const Hdf5Reader *reader, const char *path) {
+    hid_t dataset = H5Dopen2(reader->file, path, H5P_DEFAULT);
+    if (dataset < 0)
+        return -1;
+    hid_t space = is_plainly_stored(dataset) ? H5Dget_space(dataset) : -1;
+    int64_t length = H5Sget_simple_extent_ndims(space) == 1 ? H5Sget_simple_extent_npoints(space) : -1;
+    // Deflate shrinks by 1,032 to 1 at best, so anything longer is fill that nobody wrote.
+    if ((double)length > 1032.0 * (double)H5Dget_storage_size(dataset))
+        length = -1;
+    H5Sclose(space);
+    H5Dclose(dataset);
+    return length;
+}
+
+static Status read_array(const Hdf5Reader *reader, const char *path, hid_t type, void *data, Error *error) {
+    hid_t dataset = H5Dopen2(reader->file, path, H5P_DEFAULT);
+    herr_t result = H5Dread(dataset, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, data);
+    H5Dclose(dataset);
+    return result < 0 ? damaged(reader, path, "cannot be read", error) : STATUS_OK;
+}
+
+static Status reserve(Hdf5Reader *reader, const char *path, double bytes, Error *error) {
+    reader->loaded_bytes += bytes;
+    if (reader->loaded_bytes > MAX_LOADED_BYTES)
+        return FAIL(error, STATUS_BAD_INPUT, "%s: %s: the file expands beyond the limit of %s; record fewer steps",
+                    reader->path, path, SHOW_BYTES(MAX_LOADED_BYTES));
+    return STATUS_OK;
+}
+
+static Status read_column(const Hdf5Reader *reader, Arena *arena, const char *path, const Field *field, size_t stride,
+                          AnyVec *rows, Error *error) {
+    // Times need all 64 bits, so whole numbers do not pass through a double.
+    union {
+        int64_t whole;
+        double real;
+    } *values = arena_alloc(arena, (size_t)rows->count, sizeof *values);
+    bool is_real = field->type == FIELD_DOUBLE;
+    TRY(read_array(reader, path, is_real ? H5T_NATIVE_DOUBLE : H5T_NATIVE_INT64, values, error));
+    for (size_t i = 0; i < (size_t)rows->count; i++) {
+        char *row = (char *)rows->items + i * stride;
+        double value = is_real ? values[i].real : (double)values[i].whole;
+        if (value != field->initial && !field_accepts(field, value))
+            return damaged(reader, text_format(arena, "%s[%zu]", path, i), "is out of range", error);
+        if (field->type == FIELD_INT64)
+            memcpy(row + field->offset, &values[i].whole, sizeof(int64_t));
+        else
+            field_set(field, row, value);
+    }
+    arena_release(values);
+    return STATUS_OK;
+}
+
+Status hdf5_read_table(Hdf5Reader *reader, Arena *arena, const char *path, const Schema *schema, void *rows,
+                       Error *error) {
+    AnyVec vec = {0};
+    if (!read_scalar(reader, path, "rows", H5T_NATIVE_INT32, &vec.count) || vec.count < 0)
+        return damaged(reader, path, "the table is missing", error);
+    TRY(reserve(reader, path, (double)vec.count * (double)schema->record_size, error));
+    vec.capacity = vec.count;
+    vec.items = arena_alloc(arena, (size_t)vec.count, schema->record_size);
+    for (const Field *field = schema->fields; field < schema->fields + schema->count; field++) {
+        if (!field_is_numeric(field))
+            continue;
+        char *column = text_format(arena, "%s/%s", path, field->key);
+        if (stored_length(reader, column) != vec.count)
+            return damaged(reader, column, "is missing, has the wrong length, or is not stored plainly in the file",
+                           error);
+        TRY(read_column(reader, arena, column, field, schema->record_size, &vec, error));
+        arena_release(column);
+    }
+    memcpy(rows, &vec, sizeof vec);
+    return STATUS_OK;
+}
+
+Status hdf5_read_bytes(Hdf5Reader *reader, Arena *arena, const char *path, char **bytes, size_t *size, Error *error) {
+    int64_t length = stored_length(reader, path);
+    if (length < 0)
+        return damaged(reader, path, "is missing, or is not stored plainly in the file", error);
+    TRY(reserve(reader, path, (double)length, error));
+    *size = (size_t)length;
+    *bytes = arena_alloc(arena, *size + 1, 1);
+    return read_array(reader, path, H5T_NATIVE_UINT8, *bytes, error);
+}

@@ -1,0 +1,100 @@
+// The hardware of a run: devices, and a tree of full-duplex links (GPU, group, node, rack, fabric).
+#pragma once
+
+#include "base/fields.h"
+
+enum { MAX_DEVICES = 1 << 17 };
+
+#define UNLIMITED_BYTES INT64_C(-1)
+
+// ---- As the user writes it ----
+
+typedef struct {
+    double bandwidth; // bytes a second each way; 0 for a free link
+    int64_t latency_ns;
+    int32_t count;
+} LinkSpec;
+
+typedef enum { ALLOCATOR_EXACT } AllocatorKind;
+
+typedef struct {
+    const char *name;
+    double speed, overlap_slowdown;
+    int64_t memory_bytes; // or UNLIMITED_BYTES
+    AllocatorKind allocator;
+} GpuSpec;
+
+typedef struct {
+    int32_t gpus;
+    const LinkSpec *link, *host_link;
+} GroupSpec;
+
+typedef struct {
+    int32_t count, gpus;
+    const GpuSpec *gpu;
+    const LinkSpec *link, *nic, *host_link;
+    const GroupSpec *group;
+    bool pcie_only;
+    double host_speed;
+} NodeSpec;
+
+typedef struct {
+    int32_t nodes;
+    const LinkSpec *link;
+    double oversubscription;
+} RackSpec;
+
+typedef struct {
+    VEC(NodeSpec) nodes;
+    const RackSpec *racks;
+} ClusterSpec;
+
+extern const Schema CLUSTER_SCHEMA;
+extern const GpuSpec IDEAL_GPU;
+
+// ---- As the engine sees it ----
+
+// The first four are the levels of the tree, from the leaves up.
+typedef enum { LINK_GPU, LINK_GROUP, LINK_NIC, LINK_RACK, LINK_HOST, LINK_GROUP_HOST, LINK_KIND_COUNT } LinkKind;
+
+enum { TREE_LEVELS = LINK_RACK + 1 };
+
+extern const char *const LINK_KIND_NAMES[];
+
+// One direction of a link. The way up, away from the GPU, has an even index; the way down has the next.
+typedef struct {
+    LinkKind kind;
+    int32_t owner;     // the device, group, node or rack that it leads out of
+    double bandwidth;  // INFINITY for a free link
+    double flow_limit; // of one point-to-point transfer, which cannot spread over several NICs
+    int64_t latency_ns;
+} Link;
+
+typedef struct {
+    const GpuSpec *gpu;
+    double host_speed;
+    int32_t node;
+    int32_t uplinks[LINK_KIND_COUNT]; // the way up through each kind of link, or NONE
+} Device;
+
+typedef struct {
+    VEC(Device) devices;
+    VEC(Link) links;
+    int32_t node_count;
+    bool has_peer_links; // some link between GPUs is not free
+} Cluster;
+
+Status cluster_build(Arena *arena, const ClusterSpec *spec, const Place *place, Cluster *cluster, Error *error);
+
+// Such as "nic 3 up".
+const char *cluster_link_name(Arena *arena, const Cluster *cluster, int32_t link);
+
+// The links from one device to another, or between a device and its host's memory, in order.
+typedef struct {
+    int32_t links[2 * TREE_LEVELS];
+    int32_t count;
+    int64_t latency_ns;
+} Route;
+
+Route cluster_route(const Cluster *cluster, int32_t from, int32_t to);
+Route cluster_host_route(const Cluster *cluster, int32_t device, bool to_host);

@@ -1,0 +1,33 @@
+// The load that a copy or a collective puts on the links: one fluid activity over all the links that it crosses.
+#pragma once
+
+#include "cluster/cluster.h"
+#include "trace/trace.h"
+
+typedef enum { ALGORITHM_RING, ALGORITHM_TREE, ALGORITHM_AUTO } Algorithm;
+
+typedef struct {
+    int32_t link;
+    double weight; // bytes on this link for each byte of the activity
+} LinkLoad;
+
+// An activity of `bytes` waits `latency_ns`, then moves `volume` × `bytes` at the rate that the links give it.
+typedef struct {
+    VEC(LinkLoad) loads; // free links are left out, so there may be none
+    double volume;
+    double rate_limit; // bytes a second, or INFINITY
+    int64_t latency_ns;
+} Traffic;
+
+const Traffic *traffic_of_route(Arena *arena, const Cluster *cluster, Route route);
+
+// `members` are devices in ring order; for a send or receive, the sender and then the receiver. Only an all-reduce has
+// a tree form. ALGORITHM_AUTO is the caller's to resolve, with traffic_alone_ns.
+const Traffic *traffic_of_collective(Arena *arena, const Cluster *cluster, CollectiveKind kind, Algorithm algorithm,
+                                     IntVec members);
+
+// The bytes that each of `size` ranks sends for each byte of the collective, on a ring.
+double collective_volume(CollectiveKind kind, int32_t size);
+
+// The activity's time with the links to itself.
+double traffic_alone_ns(const Cluster *cluster, const Traffic *traffic, double bytes);

@@ -1,0 +1,140 @@
+// What the engine runs: for each device an immutable program of tasks, on lanes that wait for each other. Both views
+// of a trace lower to this. Devices that do the same work share a program, and microbatches share a body.
+#pragma once
+
+#include "cost/traffic.h"
+
+typedef enum {
+    LANE_HOST,    // a thread
+    LANE_DEVICE,  // a stream
+    LANE_CPU,     // a thread of a CPU trace: device work whose pauses also follow the device's speed
+    LANE_CONTROL, // step barriers and bookkeeping that take no time
+} LaneKind;
+
+// A lane runs its tasks one at a time, in order.
+typedef struct {
+    const char *name;
+    LaneKind kind;
+} Lane;
+
+typedef enum {
+    TASK_WAIT, // only waits, allocates and releases
+    TASK_HOST,
+    TASK_COMPUTE,
+    TASK_COPY_IN,
+    TASK_COPY_OUT,
+    TASK_COLLECTIVE, // a point-to-point transfer is a collective of two
+    TASK_BARRIER,    // of all devices
+} TaskKind;
+
+typedef enum {
+    TASK_OPENS_STEP = 1 << 0,
+    TASK_CLOSES_STEP = 1 << 1,
+    TASK_HOLDS_DEVICE = 1 << 2, // a barrier at which the device has nothing else to do
+    TASK_SWEEPS = 1 << 3,       // releases every tensor but the program's resident ones
+    TASK_ENQUEUES = 1 << 4,     // takes a place in the device's launch queue
+    TASK_DEQUEUES = 1 << 5,     // gives one back
+    TASK_PAGEABLE = 1 << 6,     // a copy that goes no faster than it was recorded
+    TASK_IS_OPERATOR = 1 << 7,  // memory policies hear of it
+} TaskFlag;
+
+// A task starts `lag_ns` after `lane` has done `done` tasks of the same call; with 0, all those of earlier calls.
+typedef struct {
+    int32_t lane, done;
+    int64_t lag_ns;
+} Wait;
+
+typedef enum {
+    USE_READ,
+    USE_CREATE,
+    USE_WRITE,
+    USE_GUARD, // last chance to recompute it: the task overwrites or outlasts one of its sources
+    USE_FREE,
+} UseMode;
+
+typedef struct {
+    int32_t tensor;
+    UseMode mode;
+    int32_t needs, makes; // values; NONE for a tensor that is never recomputed
+    int32_t holds;        // USE_CREATE: the tensor lives until so many uses have released it
+    bool releases;
+} Use;
+
+// A version of a tensor that can be recomputed, by running `task` of the compute lane again.
+typedef struct {
+    int32_t task;
+    int32_t droppable_before; // from this task of the compute lane on, it has to stay
+    bool shared;              // several operators compute from it
+} Value;
+
+typedef struct {
+    const char *name;
+    TaskKind kind;
+    unsigned flags;
+    Phase phase;
+    Origin origin;
+    int32_t layer;
+    int32_t noise_key;  // the same in every run of a trace, so that policies meet the same jitter
+    int32_t collective; // of the job
+    int64_t work_ns;    // at speed 1; for a copy, its time if the host link is free
+    int64_t gap_ns;     // after the lane's previous task
+    int64_t overlap_ns; // the part of work_ns that was recorded beside a collective
+    int64_t bytes;      // of a copy, or UNKNOWN_BYTES
+    int64_t workspace_bytes;
+    int32_t first_wait, wait_count, first_use, use_count;
+} Task;
+
+typedef VEC(Task) TaskVec;
+
+typedef struct {
+    TaskVec *tasks; // for each lane
+    VEC(Wait) waits;
+    VEC(Use) uses;
+    VEC(Value) values;
+} Body;
+
+typedef struct {
+    const Body *body;
+    int32_t microbatch;
+} Call;
+
+// One step of a graph, or a whole timeline. Each lane runs its part of every call, in order.
+typedef VEC(Call) Round;
+
+typedef struct {
+    const char *name;
+    int64_t bytes;
+    TensorKind kind;
+    int32_t layer;
+    bool resident; // for the whole run
+} ProgramTensor;
+
+// In a program that has values, this lane runs the operators.
+enum { COMPUTE_LANE = 0 };
+
+typedef struct {
+    VEC(Lane) lanes;
+    VEC(ProgramTensor) tensors;
+    VEC(Round) rounds; // played in a cycle
+    bool has_lags;     // some wait has a lag, so the engine must remember when tasks ended
+} Program;
+
+// It starts when its last member arrives.
+typedef struct {
+    int32_t member_count;
+    const Traffic *traffic; // NULL when it takes `fixed_ns`
+    int64_t bytes, fixed_ns;
+    Origin origin;
+} Collective;
+
+typedef struct {
+    const Program *program;
+    const Traffic *to_host, *from_host; // NULL when the host link is free
+} Assignment;
+
+typedef struct {
+    const Cluster *cluster;
+    VEC(Assignment) devices; // the cluster's first devices
+    VEC(Collective) collectives;
+    int32_t rounds; // to run
+} Job;

@@ -1,0 +1,49 @@
+// The decisions of a run, as data: how the work is laid over the devices.
+#pragma once
+
+#include "base/fields.h"
+#include "cost/traffic.h"
+
+typedef enum { VIEW_AUTO, VIEW_TIMELINE, VIEW_GRAPH } View;
+
+// Whether DDP's buckets are the gradients themselves, or copies that take memory of their own.
+typedef enum { BUCKETS_AUTO, BUCKETS_VIEWS, BUCKETS_COPIES } BucketMemory;
+
+// The scenario's `parallel` object.
+typedef struct {
+    int32_t data; // 0 when not given
+    int32_t pipeline, tensor, microbatches;
+    Algorithm collective;
+    int64_t first_bucket_bytes, bucket_bytes;
+    BucketMemory buckets;
+} Parallel;
+
+extern const Schema PARALLEL_SCHEMA;
+extern const char *const VIEW_NAMES[];
+
+// What the scenario asks for; 0 means "not given".
+typedef struct {
+    Parallel parallel;
+    View view;
+    int64_t batch;
+    int32_t steps;
+    bool has_memory_policy;   // one that decides
+    bool names_memory_policy; // even "none", whose run is there to be compared with a policy's
+} Request;
+
+typedef struct {
+    Parallel parallel; // with `data` and `buckets` settled
+    View view;         // never VIEW_AUTO
+    int32_t devices;   // the first so many of the cluster take part; device d plays the trace's rank d mod ranks
+    int32_t job_size;  // ranks in the simulated job: above `devices` when only some were recorded
+    int32_t recorded_size;
+    bool reduces_gradients; // the lowering adds DDP's all-reduces, because the trace has none of its own
+    bool uses_links;        // recorded collectives take their time from the links
+    int32_t microbatch;     // samples; 0 when the trace's batch is not known
+    int32_t steps;          // to run; 0 plays the trace once
+    bool needs_dataflow;    // only steps whose tensors are known are played
+} Plan;
+
+// Settles what the request leaves open, and refuses what the trace cannot answer. `place` is the scenario's root.
+Status plan_make(Arena *arena, const Request *request, const Trace *trace, const Cluster *cluster, const Place *place,
+                 Plan *plan, TextVec *notes, Error *error);

@@ -1,0 +1,37 @@
+// Policies: Lua files that decide inside a run. docs/policies.md describes the interface that they see.
+#pragma once
+
+#include "base/json.h"
+#include "base/text.h"
+#include "engine/engine.h"
+
+typedef struct Policy Policy;
+
+typedef struct {
+    const char *kind;            // "memory"
+    const char *use;             // a shipped name, or a path that ends in .lua
+    const Place *use_place;      // of the `use` key; a path is relative to its file
+    const cJSON *settings;       // the scenario's policy object, whose other keys are parameters
+    const Place *place;          // of that object
+    const char *const *reserved; // the keys that are the scenario's own, not parameters; ends with NULL
+    const char *shipped_folder;  // holds KIND/NAME.lua
+    int64_t seed;
+} PolicyRequest;
+
+// Loads and checks the file and its parameters. The policy lives until the arena goes, and serves one run.
+Status policy_load(Arena *arena, const PolicyRequest *request, Policy **policy, Error *error);
+
+// The file's text, exactly as it was read.
+const char *policy_source(const Policy *policy);
+// The file's one-line `help`, or "".
+const char *policy_help(const Policy *policy);
+// An object with the value of every declared parameter, defaults included.
+const cJSON *policy_parameters(const Policy *policy);
+// What the policy has printed, line by line, for the command line to show.
+TextVec policy_printed(const Policy *policy);
+
+// The hooks of a memory policy, for the engine. `decision_cost_ns` is left at 0.
+MemoryPolicy policy_memory_hooks(Policy *policy);
+
+// The names of the shipped policies of a kind, sorted.
+TextVec policy_shipped_names(Arena *arena, const char *shipped_folder, const char *kind);

@@ -1,0 +1,42 @@
+// A finished run, as the summary and the result file present it.
+#pragma once
+
+#include "base/files.h"
+#include "engine/engine.h"
+#include "plan/plan.h"
+
+enum { RESULT_FORMAT_VERSION = 1 };
+
+extern const char *const PART_NAMES[];
+
+// Bounded series of a run: memory over time, link use and decisions.
+typedef struct Recorder Recorder;
+
+typedef struct {
+    Status status;       // STATUS_OK or STATUS_DOES_NOT_FIT
+    const char *message; // why it does not fit, or ""
+    const Trace *trace;
+    const Plan *plan;
+    const Job *job;
+    Outcome outcome;
+    bool knows_memory; // otherwise peaks are not known, and must not be shown as 0
+    int64_t seed;
+    const cJSON *scenario;     // resolved: every default is filled in
+    const char *policy_name;   // of the memory policy, or NULL
+    const char *policy_source; // or NULL
+    TextVec policy_printed;
+    TextVec notes;
+    const Recorder *recorder; // NULL unless a result file is wanted
+} Result;
+
+// summary.c: the `--json` object, owned by the arena.
+cJSON *summary_json(Arena *arena, const Result *result);
+// summary_text.c: the same for people.
+const char *summary_text(Arena *arena, const Result *result);
+
+// recorder.c
+Recorder *recorder_new(Arena *arena, const Job *job);
+Observer recorder_observer(Recorder *recorder);
+
+// result_file.c: writes the HDF5 result, for the caller to commit.
+Status result_file_write(Arena *arena, const Result *result, Output *output, Error *error);

@@ -1,0 +1,208 @@
+// The trace model: recorded or written training steps. Each rank has up to two linked views. The graph holds operators
+// and tensors, and serves any question; the timeline holds what a profiler saw, and serves when only speeds, links or
+// the number of replicas change. docs/formats.md describes every member. Enums are stored as numbers: append only.
+#pragma once
+
+#include "base/names.h"
+#include "base/text.h"
+
+enum { TRACE_FORMAT_VERSION = 1, MAX_RANKS = 1 << 20 };
+
+// A size that the profiler did not record.
+#define UNKNOWN_BYTES INT64_C(-1)
+
+typedef enum { PHASE_FORWARD, PHASE_BACKWARD, PHASE_UPDATE } Phase;
+
+// Where a time comes from.
+typedef enum { ORIGIN_GIVEN, ORIGIN_MEASURED, ORIGIN_SCALED, ORIGIN_PREDICTED, ORIGIN_COUNT } Origin;
+
+typedef enum {
+    TENSOR_ACTIVATION,
+    TENSOR_PARAMETER,
+    TENSOR_GRADIENT,
+    TENSOR_OPTIMIZER,
+    TENSOR_BUFFER,
+    TENSOR_INPUT,
+    TENSOR_OTHER,
+    TENSOR_KIND_COUNT
+} TensorKind;
+
+typedef enum {
+    COLLECTIVE_OTHER,
+    COLLECTIVE_ALL_REDUCE,
+    COLLECTIVE_ALL_GATHER,
+    COLLECTIVE_REDUCE_SCATTER,
+    COLLECTIVE_BROADCAST,
+    COLLECTIVE_REDUCE,
+    COLLECTIVE_ALL_TO_ALL,
+    COLLECTIVE_SEND,
+    COLLECTIVE_RECEIVE,
+} CollectiveKind;
+
+// What a copy or a collective moves.
+typedef struct {
+    int64_t bytes; // the larger of a rank's input and output, or UNKNOWN_BYTES
+    CollectiveKind collective;
+    Name group;         // the process group; empty when not recorded
+    int32_t group_size; // 0 when not recorded
+    int32_t peer;       // the other rank of a send or receive, or NONE
+    bool pageable;      // a copy that the host's staging limits, not the link
+} Transfer;
+
+// ---- The graph ----
+
+// A storage, whatever views it has.
+typedef struct {
+    Name name;
+    TensorKind kind;
+    int64_t bytes;
+    double bytes_per_sample;
+    int32_t step; // for one that no operator creates: the only step in which it exists, or NONE for all
+    bool keep;    // lives to the end of its step
+} Tensor;
+
+typedef enum { OP_COMPUTE, OP_COPY_IN, OP_COPY_OUT, OP_COLLECTIVE, OP_SYNC } OpKind;
+
+typedef struct {
+    Name name, module, shapes, dtype;
+    OpKind kind;
+    Phase phase;
+    Origin origin;
+    int32_t layer, step;
+    int32_t stream; // above 0: a copy or collective that runs beside the computation
+    int64_t time_ns;
+    double time_per_sample_ns;
+    int64_t host_ns;    // the host's work since the operator before, with waits taken out
+    int64_t gap_ns;     // the device's pauses between back-to-back kernels
+    int64_t overlap_ns; // the part of time_ns that was recorded beside a collective
+    int64_t workspace_bytes;
+    double workspace_per_sample, flops, flops_per_sample;
+    bool opaque; // its tensors are not known, so it cannot be run again
+    Transfer transfer;
+    int32_t first_access, access_count; // derived by trace_check
+} Op;
+
+typedef enum { ACCESS_IN, ACCESS_OUT, ACCESS_WRITES, ACCESS_FREES, ACCESS_AFTER, ACCESS_MODE_COUNT } AccessMode;
+
+typedef struct {
+    int32_t op;
+    AccessMode mode;
+    int32_t target; // a tensor; for ACCESS_AFTER, an earlier operator on another stream
+} Access;
+
+typedef struct {
+    VEC(Tensor) tensors;
+    VEC(Op) ops;          // in order of step
+    VEC(Access) accesses; // in order of operator
+} Graph;
+
+// ---- The timeline ----
+
+typedef struct {
+    Name name;
+    bool is_stream; // otherwise a host thread
+} Track;
+
+typedef enum {
+    // On a host thread:
+    ACTIVITY_WORK, // a stretch of an operator between calls
+    ACTIVITY_LAUNCH,
+    ACTIVITY_BLOCKING_LAUNCH, // a synchronous copy's call
+    ACTIVITY_DEVICE_SYNC,
+    ACTIVITY_STREAM_SYNC,
+    ACTIVITY_EVENT_SYNC,
+    ACTIVITY_EVENT_RECORD,
+    ACTIVITY_STREAM_WAIT,
+    ACTIVITY_FREE, // waits for the device, then works
+    ACTIVITY_STEP, // a boundary: n + 1 of them enclose n steps
+    // On a stream:
+    ACTIVITY_KERNEL,
+    ACTIVITY_MEMSET,
+    ACTIVITY_COPY_ON_DEVICE,
+    ACTIVITY_COPY_IN,
+    ACTIVITY_COPY_OUT,
+    ACTIVITY_COLLECTIVE,
+} ActivityKind;
+
+typedef struct {
+    int64_t start_ns, duration_ns;
+    ActivityKind kind;
+    int32_t track;
+    Name name;
+    int32_t op;     // in the graph, or NONE
+    int32_t call;   // device work: its launch. A wait: the record of its event. NONE when not recorded
+    int32_t stream; // the track that a wait, sync or record acts on. NONE when not recorded
+    Transfer transfer;
+} Activity;
+
+typedef struct {
+    VEC(Track) tracks;
+    VEC(Activity) activities; // those of one track are in order of start
+} Timeline;
+
+// ---- The whole ----
+
+// How much is known about memory.
+typedef enum {
+    MEMORY_GIVEN,
+    MEMORY_UNKNOWN,
+    MEMORY_ESTIMATED,   // tensors from an execution trace, with no allocator events
+    MEMORY_SINCE_START, // allocator events, but not what was live before them
+    MEMORY_RECORDED,
+} MemorySource;
+
+typedef struct {
+    int32_t rank, world_size; // world_size is 0 when not recorded
+    Name device;
+    int64_t device_memory_bytes; // or UNKNOWN_BYTES
+    bool on_cpu;                 // the CPU is the device: the timeline's threads do the work
+    MemorySource memory;
+    int32_t batch; // the samples of one recorded microbatch; 0 when not known
+    Graph graph;
+    Timeline timeline;
+} Rank;
+
+typedef struct {
+    Name text;
+} Remark;
+
+typedef struct {
+    Names *names;
+    VEC(Rank) ranks;     // in order of rank
+    VEC(Remark) remarks; // what a reader of any result should know about this trace
+} Trace;
+
+extern const char *const PHASE_NAMES[];
+extern const char *const ORIGIN_NAMES[];
+extern const char *const TENSOR_KIND_NAMES[];
+extern const char *const COLLECTIVE_NAMES[];
+extern const char *const ACCESS_MODE_NAMES[];
+extern const char *const MEMORY_SOURCE_NAMES[];
+
+// What an operator or activity that moves nothing holds.
+#define NO_TRANSFER ((Transfer){.bytes = UNKNOWN_BYTES, .peer = NONE})
+
+Trace *trace_new(Arena *arena);
+void trace_remark(Trace *trace, const char *text);
+
+// Checks every index and the order of each tensor's uses, and derives the operators' access ranges. Every reader calls
+// it, so the rest of the program can trust a trace. `where` starts the message.
+Status trace_check_rank(Arena *arena, const Names *names, Rank *rank, const char *where, Error *error);
+// Puts the ranks in order and checks that they can be one job's.
+Status trace_check_ranks(Trace *trace, Error *error);
+
+static inline int32_t graph_step_count(const Graph *graph) {
+    return graph->ops.count ? VEC_LAST(graph->ops).step + 1 : 0;
+}
+
+static inline bool activity_on_device(ActivityKind kind) {
+    return kind >= ACTIVITY_KERNEL;
+}
+
+static inline int64_t activity_end_ns(const Activity *activity) {
+    return activity->start_ns + activity->duration_ns;
+}
+
+static inline bool collective_is_point_to_point(CollectiveKind kind) {
+    return kind == COLLECTIVE_SEND || kind == COLLECTIVE_RECEIVE;
+}
