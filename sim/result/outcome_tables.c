@@ -1,0 +1,127 @@
+#include <math.h>
+
+#include "result/result_tables.h"
+#include "result/utf8.h"
+
+_Static_assert(PART_COUNT == 5 && TENSOR_KIND_COUNT == 7, "a new part or kind of tensor needs a column here");
+
+#define PART_COLUMN(Row, name, part, description)                                                                      \
+    { .key = (name), MEMBER(Row, parts_s[part]), .unit = UNIT_SECONDS, .help = (description) }
+
+#define PART_COLUMNS(Row, scope)                                                                                       \
+    PART_COLUMN(Row, "compute_s", PART_COMPUTE, "computing; " scope),                                                  \
+        PART_COLUMN(Row, "memory_s", PART_MEMORY, "recomputing or waiting for room; " scope),                          \
+        PART_COLUMN(Row, "communication_s", PART_COMMUNICATION, "transfers that no computation hides; " scope),        \
+        PART_COLUMN(Row, "peers_s", PART_PEERS, "waiting for other devices; " scope),                                  \
+        PART_COLUMN(Row, "host_s", PART_HOST, "idle until the host launches more; " scope)
+
+static void parts_in_seconds(const int64_t *parts_ns, double *parts_s) {
+    for (int32_t part = 0; part < PART_COUNT; part++)
+        parts_s[part] = units_seconds(parts_ns[part]);
+}
+
+typedef struct {
+    int32_t step;
+    double start_s, end_s, duration_s;
+    double parts_s[PART_COUNT];
+} StepRow;
+
+static const Field STEP_COLUMNS[] = {
+    COLUMN(StepRow, step, UNIT_NONE, "the step, from 0"),
+    COLUMN(StepRow, start_s, UNIT_SECONDS, "when it started"),
+    COLUMN(StepRow, end_s, UNIT_SECONDS, "when it had ended on every device"),
+    COLUMN(StepRow, duration_s, UNIT_SECONDS, "its length, which the five parts add up to"),
+    PART_COLUMNS(StepRow, "mean over the devices"),
+};
+static const Schema STEP_TABLE = SCHEMA(StepRow, STEP_COLUMNS);
+
+static void write_steps(Arena *arena, Hdf5Writer *writer, const Outcome *outcome) {
+    StepRow *rows = ARENA_NEW(arena, StepRow, outcome->steps.count);
+    for (int32_t i = 0; i < outcome->steps.count; i++) {
+        const StepOutcome *step = &outcome->steps.items[i];
+        rows[i] = (StepRow){.step = i,
+                            .start_s = units_seconds(step->start_ns),
+                            .end_s = units_seconds(step->end_ns),
+                            .duration_s = units_seconds(step->end_ns - step->start_ns)};
+        parts_in_seconds(step->parts_ns, rows[i].parts_s);
+    }
+    hdf5_write_table(writer, "/steps", &STEP_TABLE, rows, outcome->steps.count);
+    arena_release(rows);
+}
+
+// Sizes are doubles, so that they can be NaN or infinite. They are exact up to 2^53.
+typedef struct {
+    int32_t device, node;
+    const char *gpu;
+    double speed, capacity_bytes, busy_s;
+    double parts_s[PART_COUNT];
+    double peak_allocated_bytes, peak_by_kind[TENSOR_KIND_COUNT], peak_workspace_bytes;
+    int64_t drops, recomputations;
+} DeviceRow;
+
+#define KIND_COLUMN(name, kind, what)                                                                                  \
+    {                                                                                                                  \
+        .key = (name), MEMBER(DeviceRow, peak_by_kind[kind]), .unit = UNIT_BYTES,                                      \
+        .help = what " at the peak; NaN if not known" /* NOLINT(bugprone-macro-parentheses) */                         \
+    }
+
+static const Field DEVICE_COLUMNS[] = {
+    COLUMN(DeviceRow, device, UNIT_NONE, "the device, from 0"),
+    COLUMN(DeviceRow, node, UNIT_NONE, "its node, from 0"),
+    COLUMN(DeviceRow, gpu, UNIT_NONE, "the name of its GPU"),
+    COLUMN(DeviceRow, speed, UNIT_NONE, "the trace's device times are divided by it"),
+    COLUMN(DeviceRow, capacity_bytes, UNIT_BYTES, "the memory that the job may use; infinite if unlimited"),
+    COLUMN(DeviceRow, busy_s, UNIT_SECONDS, "union of its streams' work, waiting inside collectives included"),
+    PART_COLUMNS(DeviceRow, "sum over the steps"),
+    COLUMN(DeviceRow, peak_allocated_bytes, UNIT_BYTES, "the most memory in use at once; NaN if not known"),
+    KIND_COLUMN("peak_activation_bytes", TENSOR_ACTIVATION, "activations"),
+    KIND_COLUMN("peak_parameter_bytes", TENSOR_PARAMETER, "parameters"),
+    KIND_COLUMN("peak_gradient_bytes", TENSOR_GRADIENT, "gradients"),
+    KIND_COLUMN("peak_optimizer_bytes", TENSOR_OPTIMIZER, "optimizer state"),
+    KIND_COLUMN("peak_buffer_bytes", TENSOR_BUFFER, "buffers"),
+    KIND_COLUMN("peak_input_bytes", TENSOR_INPUT, "inputs"),
+    KIND_COLUMN("peak_other_bytes", TENSOR_OTHER, "other tensors"),
+    COLUMN(DeviceRow, peak_workspace_bytes, UNIT_BYTES, "operators' workspace at the peak; NaN if not known"),
+    COLUMN(DeviceRow, drops, UNIT_NONE, "how often the memory policy dropped a tensor"),
+    COLUMN(DeviceRow, recomputations, UNIT_NONE, "how often an operator ran again"),
+};
+static const Schema DEVICE_TABLE = SCHEMA(DeviceRow, DEVICE_COLUMNS);
+
+static double bytes_if_known(const Result *result, int64_t bytes) {
+    return result->knows_memory ? (double)bytes : NAN;
+}
+
+static DeviceRow device_row(Arena *arena, const Result *result, int32_t index) {
+    const Device *device = &result->job->cluster->devices.items[index];
+    const DeviceOutcome *outcome = &result->outcome.devices.items[index];
+    DeviceRow row = {
+        .device = index,
+        .node = device->node,
+        .gpu = utf8_clean(arena, device->gpu->name, LONGEST_NAME_BYTES),
+        .speed = device->gpu->speed,
+        .capacity_bytes = outcome->capacity_bytes == UNLIMITED_BYTES ? INFINITY : (double)outcome->capacity_bytes,
+        .busy_s = units_seconds(outcome->busy_ns),
+        .peak_allocated_bytes = bytes_if_known(result, outcome->peak_bytes),
+        .peak_workspace_bytes = bytes_if_known(result, outcome->peak_workspace_bytes),
+        .drops = outcome->drops,
+        .recomputations = outcome->recomputations,
+    };
+    parts_in_seconds(outcome->parts_ns, row.parts_s);
+    for (int32_t kind = 0; kind < TENSOR_KIND_COUNT; kind++)
+        row.peak_by_kind[kind] = bytes_if_known(result, outcome->peak_by_kind[kind]);
+    return row;
+}
+
+static void write_devices(Arena *arena, Hdf5Writer *writer, const Result *result) {
+    int32_t count = result->outcome.devices.count;
+    DeviceRow *rows = ARENA_NEW(arena, DeviceRow, count);
+    for (int32_t device = 0; device < count; device++)
+        rows[device] = device_row(arena, result, device);
+    hdf5_write_table(writer, "/devices", &DEVICE_TABLE, rows, count);
+    arena_release(rows);
+}
+
+void outcome_tables_write(Arena *arena, Hdf5Writer *writer, const Result *result) {
+    write_steps(arena, writer, &result->outcome);
+    write_devices(arena, writer, result);
+}

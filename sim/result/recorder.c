@@ -1,0 +1,85 @@
+#include "result/recorder.h"
+
+#include <math.h>
+
+// Devices share one budget of points and links another, so that a large cluster costs tens of megabytes. A single
+// series is finer than any plot of it. docs/results.md states these limits.
+enum {
+    POINT_BUDGET = 1 << 20,
+    FEWEST_POINTS = 4,
+    MOST_MEMORY_POINTS = 1 << 14,
+    MOST_LINK_BINS = 1 << 12,
+    MOST_LOGGED = 100000,
+};
+
+static int32_t points_each(int32_t series_count, int32_t most) {
+    int32_t share = POINT_BUDGET / MAX(series_count, 1);
+    return share < FEWEST_POINTS ? FEWEST_POINTS : MIN(share, most);
+}
+
+static MemorySeries *memory_series_for(Arena *arena, int32_t devices) {
+    int32_t capacity = points_each(devices, MOST_MEMORY_POINTS);
+    MemoryPoint *points = ARENA_NEW(arena, MemoryPoint, (size_t)devices * (size_t)capacity);
+    MemorySeries *series = ARENA_NEW(arena, MemorySeries, devices);
+    for (int32_t device = 0; device < devices; device++, points += capacity)
+        series[device] = (MemorySeries){.points = points, .capacity = capacity};
+    return series;
+}
+
+static void prepare_links(Arena *arena, Recorder *recorder, const Cluster *cluster) {
+    recorder->place_of_link = indices_new(arena, cluster->links.count);
+    for (int32_t link = 0; link < cluster->links.count; link++) {
+        if (isinf(cluster->links.items[link].bandwidth))
+            continue;
+        recorder->place_of_link[link] = recorder->limited_links.count;
+        VEC_PUSH(arena, recorder->limited_links, link);
+    }
+    int32_t count = recorder->limited_links.count;
+    recorder->link_use = link_series_new(arena, count, points_each(count, MOST_LINK_BINS));
+}
+
+Recorder *recorder_new(Arena *arena, const Job *job) {
+    Recorder *recorder = ARENA_NEW(arena, Recorder, 1);
+    recorder->memory = memory_series_for(arena, job->devices.count);
+    prepare_links(arena, recorder, job->cluster);
+    recorder->decisions.items = ARENA_NEW(arena, Decision, MOST_LOGGED);
+    recorder->slowdowns.items = ARENA_NEW(arena, SlowdownChange, MOST_LOGGED);
+    recorder->decisions.capacity = recorder->slowdowns.capacity = MOST_LOGGED;
+    return recorder;
+}
+
+static void record_memory(void *context, int32_t device, int64_t time_ns, int64_t allocated_bytes) {
+    Recorder *recorder = context;
+    memory_series_add(&recorder->memory[device], time_ns, allocated_bytes);
+}
+
+static void record_traffic(void *context, const Traffic *traffic, int64_t from_ns, int64_t until_ns, double bytes) {
+    Recorder *recorder = context;
+    for (int32_t i = 0; bytes > 0 && i < traffic->loads.count; i++) {
+        LinkLoad load = traffic->loads.items[i];
+        link_series_add(&recorder->link_use, recorder->place_of_link[load.link], from_ns, until_ns,
+                        bytes * load.weight);
+    }
+}
+
+static void record_decision(void *context, const Decision *decision) {
+    Recorder *recorder = context;
+    recorder->all_decisions++;
+    if (recorder->decisions.count < recorder->decisions.capacity)
+        recorder->decisions.items[recorder->decisions.count++] = *decision;
+}
+
+static void record_slowdown(void *context, int32_t device, int64_t time_ns, double slowdown) {
+    Recorder *recorder = context;
+    recorder->all_slowdowns++;
+    if (recorder->slowdowns.count < recorder->slowdowns.capacity)
+        recorder->slowdowns.items[recorder->slowdowns.count++] = (SlowdownChange){time_ns, device, slowdown};
+}
+
+Observer recorder_observer(Recorder *recorder) {
+    return (Observer){.context = recorder,
+                      .on_memory = record_memory,
+                      .on_traffic = record_traffic,
+                      .on_decision = record_decision,
+                      .on_slowdown = record_slowdown};
+}
