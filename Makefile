@@ -1,13 +1,142 @@
+# `make help` lists the targets. BUILD must be inside the checkout: the program looks for policies/ above itself.
+BUILD ?= build
 CFLAGS ?= -O2 -g
-PACKAGES := gsl hdf5 libcjson lua5.4 zlib
-FLAGS := -std=c11 -D_XOPEN_SOURCE=700 -ffp-contract=off -Wall -Wextra -Wshadow -Isim $(shell pkg-config --cflags $(PACKAGES))
+SANITIZED := $(BUILD)/sanitized
+.DEFAULT_GOAL := $(BUILD)/dryepoch
+
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += --jobs=$(shell getconf _NPROCESSORS_ONLN) --no-print-directory
+endif
+MAKEFLAGS += --no-builtin-rules
+ifndef V
+.SILENT:
+endif
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: help demo test setup bench accuracy clean libraries check unit pytest lint format
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+
+help:
+	echo 'make             build $(BUILD)/dryepoch; installs nothing (V=1 shows the commands)'
+	echo 'make demo        simulate a recorded ResNet step on a mixed cluster; installs what it lacks'
+	echo 'make test        unit, pytest and lint; installs what it lacks'
+	echo 'make unit        C tests under ASan and UBSan (ONLY=tests/base for some of them)'
+	echo 'make pytest      command transcripts and Python tests (ONLY=... likewise)'
+	echo 'make lint        clang-format, clang-tidy, luacheck, ruff, mypy (ONLY=... likewise)'
+	echo 'make format      rewrite C and Python files in the house format (ONLY=... likewise)'
+	echo 'make bench       speed and memory (REFERENCE=DIR adds real profiles)'
+	echo 'make accuracy    score against the measurements in REFERENCE=DIR'
+	echo 'make setup       install everything, with PyTorch for recording traces'
+
+# Targets that install go on in a second make, which sees the new libraries.
+demo:
+	scripts/setup build
+	$(MAKE)
+	scripts/demo $(BUILD)/dryepoch
+
+test:
+	scripts/setup test
+	$(MAKE) --keep-going --output-sync=target check
+
+setup:
+	scripts/setup all
+
+bench: $(BUILD)/dryepoch
+	scripts/bench --program $< $(if $(REFERENCE),--reference $(REFERENCE))
+
+accuracy: $(BUILD)/dryepoch
+	scripts/accuracy profiles --program $< --reference $(or $(REFERENCE),$(error name the measurements: REFERENCE=DIR))
+
+clean:
+	rm -rf $(BUILD)
+
+# The program
+
+# Debian calls Lua 5.4 lua5.4; conda-forge and Fedora call it lua.
+LUA := $(shell pkg-config --exists lua5.4 2>/dev/null && echo lua5.4 || echo lua)
+PACKAGES := gsl hdf5 libcjson $(LUA) zlib
+# As system headers, the libraries' own code raises no warnings.
+INCLUDES := -Isim $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES) 2>/dev/null))
+LIBRARIES := $(shell pkg-config --libs $(PACKAGES) 2>/dev/null) -lm
+LANGUAGE := -std=c11 -D_XOPEN_SOURCE=700 -ffp-contract=off $(INCLUDES)
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+
 SOURCES := $(wildcard sim/*/*.c)
 
-build/dryepoch: $(SOURCES:%.c=build/%.o)
-	$(CC) $(CFLAGS) -o $@ $^ $(shell pkg-config --libs $(PACKAGES))
+libraries:
+	CC='$(CC)' scripts/setup check
 
-build/%.o: %.c
-	@mkdir -p $(@D)
-	$(CC) $(FLAGS) $(CFLAGS) -MMD -c $< -o $@
+$(BUILD)/dryepoch: $(SOURCES:%.c=$(BUILD)/%.o)
+	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+	echo 'built $@'
 
--include $(SOURCES:%.c=build/%.d)
+$(BUILD)/sim/%.o: sim/%.c | libraries
+	mkdir -p $(@D)
+	$(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+# Tests
+
+# The files that ONLY selects: all whose path starts with one of its words.
+selected = $(if $(ONLY),$(filter $(addsuffix %,$(ONLY)),$1),$1)
+
+SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+TEST_LANGUAGE := $(LANGUAGE) -Itests $(patsubst -I%,-isystem %,$(shell pkg-config --cflags cmocka 2>/dev/null))
+UNIT_TESTS := $(patsubst %.c,$(SANITIZED)/%,$(call selected,$(wildcard tests/*/test_*.c)))
+# Test code that is no program of its own: tests/support/, and any helper beside the tests that use it.
+TEST_HELPERS := $(filter-out $(wildcard tests/*/test_*.c),$(wildcard tests/*/*.c))
+# A sanitizer's own exit status is 1, which a test could take for an orderly failure.
+export ASAN_OPTIONS := exitcode=70:allocator_may_return_null=1
+export UBSAN_OPTIONS := exitcode=70:print_stacktrace=1
+
+check: unit pytest lint
+
+unit: $(UNIT_TESTS:%=%.run)
+
+# A passing program shows only its count.
+$(SANITIZED)/%.run: $(SANITIZED)/%
+	if $< >$<.log 2>&1; then echo "$$(grep -F '[  PASSED  ]' $<.log) $*"; else cat $<.log; false; fi
+
+pytest: $(SANITIZED)/dryepoch
+	DRYEPOCH=$(abspath $<) python3 -m pytest $(ONLY)
+
+$(SANITIZED)/dryepoch: $(SOURCES:%.c=$(SANITIZED)/%.o)
+	$(CC) $(SANITIZE) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
+
+$(SANITIZED)/testing.a: $(patsubst %.c,$(SANITIZED)/%.o,$(filter-out sim/cli/%,$(SOURCES)) $(TEST_HELPERS))
+	rm -f $@
+	$(AR) qcs $@ $^
+
+$(UNIT_TESTS): %: %.o $(SANITIZED)/testing.a
+	$(CC) $(SANITIZE) $(LDFLAGS) -o $@ $^ $(LIBRARIES) $(shell pkg-config --libs cmocka)
+
+$(SANITIZED)/%.o: %.c | libraries
+	mkdir -p $(@D)
+	$(CC) $(TEST_LANGUAGE) $(WARNINGS) -Werror $(SANITIZE) -MMD -MP -c $< -o $@
+
+# Linters
+
+# Other versions of these two format and warn differently.
+CLANG_FORMAT ?= $(or $(shell command -v clang-format-14),clang-format)
+CLANG_TIDY ?= $(or $(shell command -v clang-tidy-14),clang-tidy)
+C_FILES := $(call selected,$(wildcard sim/*/*.[ch] tests/*/*.[ch]))
+LUA_FILES = $(call selected,$(shell find policies tests -name '*.lua'))
+PYTHON_FILES = $(call selected,$(shell find scripts tests -name '*.py') $(shell grep -ls '^.!.*python' scripts/*[!y] scripts/accuracy))
+PYTHON_SOURCES = $(filter-out tests/%,$(sort $(PYTHON_FILES)))
+
+lint: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+	$(if $(C_FILES),$(CLANG_FORMAT) --dry-run --Werror $(C_FILES))
+	$(if $(LUA_FILES),luacheck --quiet $(LUA_FILES))
+	$(if $(PYTHON_FILES),ruff check --quiet $(PYTHON_FILES) && ruff format --quiet --diff $(PYTHON_FILES))
+	$(if $(PYTHON_SOURCES),mypy --no-error-summary $(PYTHON_SOURCES))
+	echo 'the linters found nothing'
+
+# Through the object, a file is checked again whenever it or one of its headers changes.
+$(BUILD)/tidy/%.ok: $(SANITIZED)/%.o $(wildcard .clang-tidy tests/.clang-tidy)
+	mkdir -p $(@D)
+	$(CLANG_TIDY) --quiet $*.c -- $(TEST_LANGUAGE) >$@ 2>&1 || { cat $@; false; }
+
+format:
+	$(if $(C_FILES),$(CLANG_FORMAT) -i $(C_FILES))
+	$(if $(PYTHON_FILES),ruff check --quiet --select I --fix $(PYTHON_FILES) && ruff format --quiet $(PYTHON_FILES))
+
+-include $(wildcard $(BUILD)/sim/*/*.d $(SANITIZED)/*/*/*.d)
