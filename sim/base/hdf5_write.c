@@ -59,14 +59,16 @@ Hdf5Writer *hdf5_writer_new(Arena *arena, const char *format, int32_t format_ver
     hid_t access = checked(writer, H5Pcreate(H5P_FILE_ACCESS));
     checked(writer, H5Pset_fapl_core(access, IMAGE_INCREMENT_BYTES, false));
     checked(writer, H5Pset_fclose_degree(access, H5F_CLOSE_STRONG));
-    // The 1.8 layout has checksums on its metadata, and every HDF5 in use reads it.
-    checked(writer, H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V18));
+    // The old superblock: HDF5 1.10 gives the new one a timestamp, and a wrong checksum in H5Fget_file_image.
+    checked(writer, H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_V18));
     hid_t creation = untimed_properties(writer, H5P_FILE_CREATE);
     checked(writer, H5Pset_istore_k(creation, 2)); // the default index costs 2 kB a column
     writer->file = checked(writer, H5Fcreate(name, H5F_ACC_TRUNC, creation, access));
     H5Pclose(creation);
     H5Pclose(access);
     arena_defer(arena, close_file, writer);
+    // The rest in the 1.8 layout, which has checksums on its metadata and which every HDF5 in use reads.
+    checked(writer, H5Fset_libver_bounds(writer->file, H5F_LIBVER_V18, H5F_LIBVER_V18));
     put_text_attribute(writer, writer->file, "format", format);
     put_attribute(writer, writer->file, "format_version", H5T_NATIVE_INT32, &format_version);
     return writer;
