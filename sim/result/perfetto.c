@@ -1,12 +1,14 @@
 #include "result/perfetto.h"
 
+#include <cJSON.h>
 #include <inttypes.h>
 
 #include "result/decision_name.h"
 #include "result/utf8.h"
 
-// Kernels' names can run to kilobytes of template arguments.
-enum { NAME_BYTES = 4096, ESCAPE_BYTES = sizeof "\\u0000" - 1 };
+// Kernels' names can run to kilobytes of template arguments. In JSON a byte can become six, as in \u0001, and cJSON
+// wants five to spare.
+enum { NAME_BYTES = 4096, QUOTED_BYTES = 6 * NAME_BYTES + 8 };
 
 typedef struct {
     int32_t first_thread; // Perfetto expects a thread's id to be unique over all processes
@@ -21,7 +23,7 @@ struct Perfetto {
     FILE *stream;
     DeviceTracks *devices;
     int32_t run_process; // holds the track of steps
-    char name[NAME_BYTES], escaped[NAME_BYTES * ESCAPE_BYTES];
+    char name[NAME_BYTES], quoted[QUOTED_BYTES];
 };
 
 // Process 0 is the kernel's idle task to Perfetto.
@@ -31,19 +33,17 @@ static int32_t process_of(int32_t device) {
 
 // ---- Pieces of an event ----
 
-// The inside of a JSON string; it lasts until the next call. Not cJSON's short escapes: Perfetto 52 refuses the whole
-// file if a string ends in an escaped backslash.
+// The inside of a JSON string. It lasts until the next call.
 static const char *escaped(Perfetto *perfetto, const char *text) {
     utf8_copy(perfetto->name, sizeof perfetto->name, text);
-    char *end = perfetto->escaped;
-    for (const char *next = perfetto->name; *next; next++) {
-        if ((unsigned char)*next < ' ' || *next == '"' || *next == '\\')
-            end += snprintf(end, ESCAPE_BYTES + 1, "\\u%04x", (unsigned char)*next);
-        else
-            *end++ = *next;
-    }
+    cJSON string = {.type = cJSON_String, .valuestring = perfetto->name};
+    cJSON_PrintPreallocated(&string, perfetto->quoted, sizeof perfetto->quoted, false);
+    char *end = perfetto->quoted + strlen(perfetto->quoted) - 1;
     *end = '\0';
-    return perfetto->escaped;
+    // Perfetto 52 refuses the whole file if a string ends in \\, so that backslash gets its other spelling.
+    if (end[-1] == '\\')
+        memcpy(end - 1, "u005c", sizeof "u005c");
+    return perfetto->quoted + 1;
 }
 
 // The format counts in microseconds. Going through a double would lose nanoseconds in a long run.
