@@ -63,19 +63,36 @@ void position_advance(TextPosition *position, const char *text, size_t size) {
     position->column += end - text;
 }
 
-Status json_syntax_error(const char *file, TextPosition position, const char *rest, size_t rest_size, Error *error) {
+// cJSON stops where an unfinished word or exponent begins, and just inside an unfinished string.
+static bool ends_early(const char *text, size_t size, size_t at) {
+    const char *rest = text + at;
+    if (strlen(rest) != size - at)
+        return false;
+    if (at > 0 && text[at - 1] == '"' && !strchr(rest, '\n') && !strchr("]}", text[size - 1]))
+        return true;
+    static const char *const UNFINISHED[] = {"tru", "fals", "nul", "-", "e-", "e+", "E-", "E+"};
+    for (int32_t i = 0; i < LENGTH(UNFINISHED); i++) {
+        if (text_starts(UNFINISHED[i], rest))
+            return true;
+    }
+    return false;
+}
+
+void json_syntax_error(const char *file, TextPosition start, const char *text, size_t size, size_t at, Error *error) {
+    TextPosition position = start;
+    position_advance(&position, text, at);
+    const char *rest = text + at;
     error_set(error, "%s: line %lld, column %lld: ", file, (long long)position.line + 1,
               (long long)position.column + 1);
     int shown = 0;
-    while (shown < 24 && (size_t)shown < rest_size && rest[shown] >= ' ' && rest[shown] <= '~')
+    while (shown < 24 && rest[shown] >= ' ' && rest[shown] <= '~')
         shown++;
-    if (rest_size == 0)
+    if (ends_early(text, size, at))
         error_append(error, "the JSON ends too early; the file is empty or cut off, so copy or record it again");
     else
         error_append(error,
                      "not valid JSON%s%.*s%s; the file must be whole, in UTF-8, with no comments or trailing commas",
                      shown ? " near `" : "", shown, rest, shown ? "`" : "");
-    return STATUS_BAD_INPUT;
 }
 
 static void delete_document(void *json) {
@@ -96,9 +113,8 @@ Status json_parse(Arena *arena, const char *file, const char *text, size_t size,
         json_own(arena, *json);
         return STATUS_OK;
     }
-    TextPosition position = {0};
-    position_advance(&position, text, (size_t)(end - text));
-    return json_syntax_error(file, position, end, size - (size_t)(end - text), error);
+    json_syntax_error(file, (TextPosition){0}, text, size, (size_t)(end - text), error);
+    return STATUS_BAD_INPUT;
 }
 
 Status json_read_file(Arena *arena, const char *path, cJSON **json, Error *error) {

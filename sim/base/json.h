@@ -42,8 +42,9 @@ typedef struct {
 } TextPosition;
 
 void position_advance(TextPosition *position, const char *text, size_t size);
-// Describes a syntax error at `position`, where `rest_size` bytes at `rest` remain of the file.
-Status json_syntax_error(const char *file, TextPosition position, const char *rest, size_t rest_size, Error *error);
+// Describes a syntax error at byte `at` of `text`, which begins at `start` in the file and has a NUL after `size`
+// bytes.
+void json_syntax_error(const char *file, TextPosition start, const char *text, size_t size, size_t at, Error *error);
 
 // "a list", "text" and so on.
 const char *json_type_name(const cJSON *json);

@@ -63,9 +63,8 @@ Status json_stream_open(Arena *arena, const char *path, JsonStream **opened, Err
 }
 
 static Status syntax_error(const JsonStream *stream, size_t at, Error *error) {
-    TextPosition position = stream->position;
-    position_advance(&position, stream->window, at);
-    return json_syntax_error(stream->path, position, stream->window + at, stream->filled - at, error);
+    json_syntax_error(stream->path, stream->position, stream->window, stream->filled, at, error);
+    return STATUS_BAD_INPUT;
 }
 
 Status json_stream_peek(JsonStream *stream, char *next, Error *error) {
@@ -94,10 +93,17 @@ Status json_stream_enter(JsonStream *stream, char opening, Error *error) {
     return expect(stream, opening, error);
 }
 
+// False also where the text ends too soon to tell.
+static bool is_wrong_escape(const char *text) {
+    if (*text != '\\' || strnlen(text, 6) < 6)
+        return false;
+    return text[1] == 'u' ? strspn(text + 2, "0123456789abcdefABCDEF") < 4 : !strchr("\"\\/bfnrt", text[1]);
+}
+
 // PyTorch's own writers emit two things that are not JSON: bare inf and nan (a zero-length copy's bandwidth, a mask's
 // fill value), and Windows paths with single backslashes. Neither is a value that we read, so they are blanked.
 static bool mend(char *text) {
-    if (*text == '\\' && text[1] != '\0' && strnlen(text, 6) == 6) {
+    if (is_wrong_escape(text)) {
         *text = '/';
         return true;
     }
@@ -126,7 +132,8 @@ Status json_stream_value(JsonStream *stream, const cJSON **value, Error *error) 
         size_t available = stream->filled - stream->at;
         stream->value = cJSON_ParseWithLengthOpts(start, available + 1, &end, false);
         size_t stop = (size_t)(end - stream->window);
-        if (stream->value && (stop < stream->filled || stream->at_end)) {
+        // A number may go on beyond the window, also from inside its exponent.
+        if (stream->value && (stop + strlen("e-") < stream->filled || stream->at_end)) {
             stream->value_start = stream->at;
             stream->at = stop;
             stream->expects_comma = true;
