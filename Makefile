@@ -120,8 +120,8 @@ CLANG_FORMAT ?= $(or $(shell command -v clang-format-14),clang-format)
 CLANG_TIDY ?= $(or $(shell command -v clang-tidy-14),clang-tidy)
 C_FILES := $(call selected,$(wildcard sim/*/*.[ch] tests/*/*.[ch]))
 LUA_FILES = $(call selected,$(shell find policies tests -name '*.lua'))
-PYTHON_FILES = $(call selected,$(shell find scripts tests -name '*.py') $(shell grep -ls '^.!.*python' scripts/*[!y] scripts/accuracy))
-PYTHON_SOURCES = $(filter-out tests/%,$(sort $(PYTHON_FILES)))
+PYTHON_FILES = $(call selected,$(shell find scripts tests -name '*.py') scripts/accuracy scripts/bench)
+PYTHON_SOURCES = $(filter-out tests/%,$(PYTHON_FILES))
 
 lint: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 	$(if $(C_FILES),$(CLANG_FORMAT) --dry-run --Werror $(C_FILES))
@@ -133,7 +133,9 @@ lint: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 # Through the object, a file is checked again whenever it or one of its headers changes.
 $(BUILD)/tidy/%.ok: $(SANITIZED)/%.o $(wildcard .clang-tidy tests/.clang-tidy)
 	mkdir -p $(@D)
-	$(CLANG_TIDY) --quiet $*.c -- $(TEST_LANGUAGE) >$@ 2>&1 || { cat $@; false; }
+	$(CLANG_TIDY) --quiet $*.c -- $(TEST_LANGUAGE) >$(@:.ok=.log) 2>&1 || \
+		{ grep -A2 'error:' $(@:.ok=.log); echo 'the whole report is in $(@:.ok=.log)'; false; }
+	touch $@
 
 format:
 	$(if $(C_FILES),$(CLANG_FORMAT) -i $(C_FILES))

@@ -1,0 +1,39 @@
+"""What scoring a set gives: predictions as CSV on stdout, and errors and checks on stderr."""
+
+import csv
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from harness.program import ProgramError
+
+
+class Report:
+    def __init__(self) -> None:
+        self.passed = 0
+        self.failed = 0
+        self.table: csv.DictWriter[str] | None = None
+
+    def predict(self, case: str, predicted_s: float, **more: object) -> None:
+        """One row. Every row of a set has the same columns."""
+        row = {"case": case, "predicted_s": predicted_s, **more}
+        if self.table is None:
+            self.table = csv.DictWriter(sys.stdout, list(row), lineterminator="\n")
+            self.table.writeheader()
+        self.table.writerow(row)
+
+    def say(self, text: str) -> None:
+        print(text, file=sys.stderr)
+
+    def check(self, holds: bool, text: str) -> None:
+        self.passed += holds
+        self.failed += not holds
+        self.say(f"{'ok  ' if holds else 'FAIL'} {text}")
+
+    @contextmanager
+    def attempt(self, case: str) -> Iterator[None]:
+        """A case that the program refuses fails, and the others go on."""
+        try:
+            yield
+        except ProgramError as error:
+            self.check(False, f"{case}: {error}")
