@@ -1,0 +1,53 @@
+// What all kinds of policy share: the loaded file, its hooks and its parameters. A kind adds a PolicyKind and its own
+// bindings.
+#pragma once
+
+#include "policy/policy.h"
+#include "policy/sandbox.h"
+
+enum { MAX_HOOKS = 16 };
+
+typedef struct {
+    const char *name;
+    const char *const *hooks;
+    int32_t hook_count;
+} PolicyKind;
+
+extern const PolicyKind MEMORY_KIND;
+
+typedef struct {
+    const char *name;
+    const cJSON *value; // a number in base units, text, or true or false
+    bool is_integer;    // Lua gets it as one
+} Parameter;
+
+struct Policy {
+    Arena *arena;
+    const PolicyKind *kind;
+    const char *source, *help;
+    Sandbox *sandbox;
+    RandomKey random;     // for draws while the file loads
+    int hooks[MAX_HOOKS]; // references into Lua's registry; LUA_REFNIL for a hook that the file lacks
+    VEC(Parameter) parameters;
+    cJSON *parameter_values;
+};
+
+// Runs the file and checks the table that it returns. `parameters` becomes their declarations, or NULL.
+Status declaration_read(Policy *policy, const cJSON **parameters, Error *error);
+
+// Checks the declarations, and gives each parameter its value from the request or its default.
+Status parameters_resolve(Policy *policy, const cJSON *declarations, const PolicyRequest *request, Error *error);
+// Inside Lua: pushes a new table of the values, in which reading an undeclared name is an error.
+void parameters_push(lua_State *lua, const Policy *policy);
+
+static inline int host_compare_texts(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+static inline bool host_is_among(TextVec texts, const char *text) {
+    for (int32_t i = 0; i < texts.count; i++) {
+        if (text_equal(texts.items[i], text))
+            return true;
+    }
+    return false;
+}

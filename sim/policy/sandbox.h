@@ -1,0 +1,51 @@
+// A Lua state with limits on time and memory, whose failures name the file and the line. The limits guard against
+// mistakes, not against hostile scripts. Code that runs inside Lua must not use the arena: both unwind with longjmp.
+#pragma once
+
+#include <lua.h>
+#include <time.h>
+
+#include "base/random.h"
+#include "base/text.h"
+
+enum { MAX_PRINTS = 200, MAX_PRINT_BYTES = 1000 };
+
+typedef struct {
+    lua_State *lua;
+    const char *path;
+    char chunk_name[LUA_IDSIZE]; // Lua cuts long names short, so it gets the path's last part
+
+    size_t heap_bytes;
+    int64_t instructions_left;
+    time_t last_second;
+    double cpu_deadline_s; // 0 until the call has crossed a second of the clock
+
+    // Sticky: once set, every instruction fails, so that pcall cannot swallow the fault.
+    bool has_fault;
+    Error fault;
+
+    RandomKey *random; // the next draw of math.random
+    int64_t print_count;
+    char prints[MAX_PRINTS][MAX_PRINT_BYTES + 1];
+} Sandbox;
+
+// An empty state, closed when the arena goes. `path` is borrowed.
+Sandbox *sandbox_new(Arena *arena, const char *path);
+
+static inline Sandbox *sandbox_of(lua_State *lua) {
+    return *(Sandbox **)lua_getextraspace(lua);
+}
+
+// Runs `body`, with `context` as its one argument, on a fresh allowance. Fails with STATUS_FAILED.
+Status sandbox_call(Sandbox *sandbox, lua_CFunction body, void *context, Error *error);
+
+// The functions below are for code inside sandbox_call.
+
+// Pushes the policy's text as a function.
+void sandbox_compile(lua_State *lua, const char *text);
+// Counts work that C does for the policy, and raises an error if the call is over a limit.
+void sandbox_charge(lua_State *lua, double instructions);
+// Raises an error, at the policy's current line, that no pcall can swallow. Does not return.
+int sandbox_fail(lua_State *lua, const char *format, ...) PRINTF_LIKE(2);
+// Pushes a value as tostring shows it, but with no address.
+const char *sandbox_display(lua_State *lua, int index, size_t *size);
