@@ -14,7 +14,7 @@ struct Hdf5Reader {
 };
 
 bool hdf5_is_file(const char *path) {
-    static const char SIGNATURE[8] = "\211HDF\r\n\032\n";
+    static const char SIGNATURE[] = {'\211', 'H', 'D', 'F', '\r', '\n', '\032', '\n'};
     char start[sizeof SIGNATURE] = {0};
     FILE *file = fopen(path, "rb");
     if (!file)
