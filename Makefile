@@ -118,6 +118,8 @@ $(SANITIZED)/%.o: %.c | libraries
 # Other versions of these two format and warn differently.
 CLANG_FORMAT ?= $(or $(shell command -v clang-format-14),clang-format)
 CLANG_TIDY ?= $(or $(shell command -v clang-tidy-14),clang-tidy)
+# Some packages of clang-tidy come without stddef.h and its like; the compiler's own serve.
+TIDY_FLAGS = $(TEST_LANGUAGE) -idirafter $(shell $(CC) -print-file-name=include)
 C_FILES := $(call selected,$(wildcard sim/*/*.[ch] tests/*/*.[ch]))
 LUA_FILES = $(call selected,$(shell find policies tests -name '*.lua'))
 PYTHON_FILES = $(call selected,$(shell find scripts tests -name '*.py') scripts/accuracy scripts/bench)
@@ -133,7 +135,7 @@ lint: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 # Through the object, a file is checked again whenever it or one of its headers changes.
 $(BUILD)/tidy/%.ok: $(SANITIZED)/%.o $(wildcard .clang-tidy tests/.clang-tidy)
 	mkdir -p $(@D)
-	$(CLANG_TIDY) --quiet $*.c -- $(TEST_LANGUAGE) >$(@:.ok=.log) 2>&1 || \
+	$(CLANG_TIDY) --quiet $*.c -- $(TIDY_FLAGS) >$(@:.ok=.log) 2>&1 || \
 		{ grep -A2 'error:' $(@:.ok=.log); echo 'the whole report is in $(@:.ok=.log)'; false; }
 	touch $@
 

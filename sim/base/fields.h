@@ -77,6 +77,11 @@ typedef struct {
 // Fills `record` with defaults, then with `json`'s members. Unknown and repeated keys are errors.
 Status fields_read(const FieldReader *reader, const Schema *schema, const cJSON *json, const Place *place, void *record,
                    Error *error);
+// A list of such objects, into the VEC at `rows`.
+Status fields_read_list(const FieldReader *reader, const Schema *schema, const cJSON *json, const Place *place,
+                        void *rows, Error *error);
+// Refuses an object whose `version` is newer than this program, before its keys are taken for misspellings.
+Status fields_check_version(const cJSON *json, const Place *place, int32_t newest, Error *error);
 // One number or quantity, checked against the field's range.
 Status field_read_number(const Field *field, const cJSON *json, const Place *place, double *value, Error *error);
 

@@ -165,3 +165,20 @@ Status fields_read(const FieldReader *reader, const Schema *schema, const cJSON 
     }
     return STATUS_OK;
 }
+
+Status fields_read_list(const FieldReader *reader, const Schema *schema, const cJSON *json, const Place *place,
+                        void *rows, Error *error) {
+    return read_array(reader, &(Field){.type = FIELD_LIST, .schema = schema}, json, place, rows, error);
+}
+
+Status fields_check_version(const cJSON *json, const Place *place, int32_t newest, Error *error) {
+    const cJSON *member = cJSON_GetObjectItemCaseSensitive(json, "version");
+    if (!member)
+        return STATUS_OK;
+    Place at = place_member(place, member);
+    double version = 0;
+    TRY(field_read_number(&(Field){.type = FIELD_INT32, .low = 1}, member, &at, &version, error));
+    if (version > newest)
+        return BAD_AT(&at, error, "is %.0f, and this program reads up to %d; update dryepoch", version, newest);
+    return STATUS_OK;
+}

@@ -44,6 +44,7 @@ typedef struct {
 extern const Schema STRAGGLER_SCHEMA;
 extern const Schema DEGRADED_LINK_SCHEMA;
 
-// Checks the disturbances against the cluster and derives the rest. `place` is the scenario's root.
-Status disturbances_resolve(Arena *arena, Disturbances *disturbances, const Cluster *cluster, const Place *place,
-                            Error *error);
+// Checks the disturbances against the cluster, whose first `device_count` devices run the job, and derives the rest.
+// `place` is the scenario's root.
+Status disturbances_resolve(Arena *arena, Disturbances *disturbances, const Cluster *cluster, int32_t device_count,
+                            const Place *place, Error *error);

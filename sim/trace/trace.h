@@ -186,8 +186,8 @@ Trace *trace_new(Arena *arena);
 void trace_remark(Trace *trace, const char *text);
 
 // Checks every index and the order of each tensor's uses, and derives the operators' access ranges. Every reader calls
-// it, so the rest of the program can trust a trace. `where` starts the message.
-Status trace_check_rank(Arena *arena, const Names *names, Rank *rank, const char *where, Error *error);
+// it, so the rest of the program can trust a trace.
+Status trace_check_rank(Arena *arena, const Names *names, Rank *rank, Error *error);
 // Puts the ranks in order and checks that they can be one job's.
 Status trace_check_ranks(Trace *trace, Error *error);
 

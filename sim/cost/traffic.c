@@ -1,0 +1,157 @@
+#include "cost/traffic.h"
+
+#include <math.h>
+
+typedef struct {
+    Arena *arena, *scratch;
+    const Cluster *cluster;
+    Traffic *traffic;
+    IdMap load_of_link;
+} Loading;
+
+static Loading loading_begin(Arena *arena, const Cluster *cluster) {
+    Loading loading = {arena, arena_child_new(arena), cluster, ARENA_NEW(arena, Traffic, 1), {0}};
+    *loading.traffic = (Traffic){.volume = 1, .rate_limit = INFINITY};
+    return loading;
+}
+
+static const Traffic *loading_end(Loading *loading) {
+    arena_child_free(loading->scratch);
+    return loading->traffic;
+}
+
+static void load_link(Loading *loading, int32_t link, double weight) {
+    if (isinf(loading->cluster->links.items[link].bandwidth) || weight == 0)
+        return;
+    Traffic *traffic = loading->traffic;
+    int32_t index = idmap_get(&loading->load_of_link, link);
+    if (index != NONE) {
+        traffic->loads.items[index].weight += weight;
+        return;
+    }
+    idmap_put(loading->scratch, &loading->load_of_link, link, traffic->loads.count);
+    VEC_PUSH(loading->arena, traffic->loads, (LinkLoad){link, weight});
+}
+
+// Returns the hop's latency.
+static int64_t load_hop(Loading *loading, int32_t from, int32_t to, double weight) {
+    Route route = cluster_route(loading->cluster, from, to);
+    for (int32_t i = 0; i < route.count; i++)
+        load_link(loading, route.links[i], weight);
+    return route.latency_ns;
+}
+
+const Traffic *traffic_of_route(Arena *arena, const Cluster *cluster, Route route) {
+    Loading loading = loading_begin(arena, cluster);
+    loading.traffic->latency_ns = route.latency_ns;
+    for (int32_t i = 0; i < route.count; i++) {
+        load_link(&loading, route.links[i], 1);
+        loading.traffic->rate_limit = MIN(loading.traffic->rate_limit, cluster->links.items[route.links[i]].flow_limit);
+    }
+    return loading_end(&loading);
+}
+
+double collective_volume(CollectiveKind kind, int32_t size) {
+    double others = (size - 1.0) / size;
+    switch (kind) {
+    case COLLECTIVE_ALL_REDUCE:
+        return 2 * others;
+    case COLLECTIVE_ALL_GATHER:
+    case COLLECTIVE_REDUCE_SCATTER:
+    case COLLECTIVE_ALL_TO_ALL:
+        return others;
+    default:
+        return size > 1;
+    }
+}
+
+// Every round of a ring waits for its slowest hop. A broadcast or a reduce is a ring with one hop left out.
+static void load_ring(Loading *loading, CollectiveKind kind, IntVec members) {
+    int32_t size = members.count;
+    int64_t slowest_ns = 0;
+    for (int32_t i = 0; i < size; i++) {
+        if ((kind == COLLECTIVE_BROADCAST && i == size - 1) || (kind == COLLECTIVE_REDUCE && i == 0))
+            continue;
+        int64_t hop_ns = load_hop(loading, members.items[i], members.items[(i + 1) % size], 1);
+        slowest_ns = MAX(slowest_ns, hop_ns);
+    }
+    loading->traffic->volume = collective_volume(kind, size);
+    loading->traffic->latency_ns = slowest_ns * (size - 1) * (kind == COLLECTIVE_ALL_REDUCE ? 2 : 1);
+}
+
+// A link with k of the n members below it carries k(n - k) of the pairs, each way.
+static void load_all_to_all(Loading *loading, IntVec members) {
+    const Cluster *cluster = loading->cluster;
+    double size = members.count;
+    int32_t *below = ARENA_NEW(loading->scratch, int32_t, cluster->links.count);
+    for (int32_t i = 0; i < members.count; i++) {
+        const int32_t *uplinks = cluster->devices.items[members.items[i]].uplinks;
+        for (int32_t level = 0; level < TREE_LEVELS; level++) {
+            if (uplinks[level] != NONE)
+                below[uplinks[level]]++;
+        }
+        int64_t route_ns = cluster_route(cluster, members.items[0], members.items[i]).latency_ns;
+        loading->traffic->latency_ns = MAX(loading->traffic->latency_ns, route_ns);
+    }
+    for (int32_t link = 0; link < cluster->links.count; link++) {
+        double count = below[link - link % 2];
+        load_link(loading, link, count * (size - count) / (size - 1));
+    }
+    loading->traffic->volume = collective_volume(COLLECTIVE_ALL_TO_ALL, members.count);
+}
+
+// Partial sums go up the edge and the result comes down it. Returns the latency of both.
+static int64_t load_edge(Loading *loading, int32_t child, int32_t parent, double share) {
+    return load_hop(loading, child, parent, share) + load_hop(loading, parent, child, share);
+}
+
+// NCCL's shape: a chain inside each node, and between nodes two binary trees that each carry half of the data, with
+// every node a leaf of at least one.
+static void load_tree(Loading *loading, IntVec members) {
+    const Device *devices = loading->cluster->devices.items;
+    IntVec leaders = {0};
+    int64_t *chain_ns = ARENA_NEW(loading->scratch, int64_t, members.count);
+    for (int32_t i = 0; i < members.count; i++) {
+        if (i == 0 || devices[members.items[i]].node != devices[members.items[i - 1]].node)
+            VEC_PUSH(loading->scratch, leaders, members.items[i]);
+        else
+            chain_ns[leaders.count - 1] += load_edge(loading, members.items[i], members.items[i - 1], 1);
+    }
+    int64_t *path_ns = ARENA_NEW(loading->scratch, int64_t, leaders.count);
+    for (int32_t mirrored = 0; mirrored < 2; mirrored++) {
+        for (int32_t position = 0; position < leaders.count; position++) {
+            int32_t above = (position - 1) / 2;
+            int32_t node = mirrored ? leaders.count - 1 - position : position;
+            int32_t parent = mirrored ? leaders.count - 1 - above : above;
+            if (position > 0)
+                path_ns[position] =
+                    path_ns[above] + load_edge(loading, leaders.items[node], leaders.items[parent], 0.5);
+            loading->traffic->latency_ns = MAX(loading->traffic->latency_ns, path_ns[position] + chain_ns[node]);
+        }
+    }
+}
+
+const Traffic *traffic_of_collective(Arena *arena, const Cluster *cluster, CollectiveKind kind, Algorithm algorithm,
+                                     IntVec members) {
+    if (collective_is_point_to_point(kind) && members.count == 2)
+        return traffic_of_route(arena, cluster, cluster_route(cluster, members.items[0], members.items[1]));
+    Loading loading = loading_begin(arena, cluster);
+    if (members.count < 2)
+        return loading_end(&loading);
+    if (kind == COLLECTIVE_ALL_TO_ALL)
+        load_all_to_all(&loading, members);
+    else if (kind == COLLECTIVE_ALL_REDUCE && algorithm == ALGORITHM_TREE)
+        load_tree(&loading, members);
+    else
+        load_ring(&loading, kind, members);
+    return loading_end(&loading);
+}
+
+double traffic_alone_ns(const Cluster *cluster, const Traffic *traffic, double bytes) {
+    double rate = traffic->rate_limit;
+    for (int32_t i = 0; i < traffic->loads.count; i++) {
+        const LinkLoad *load = &traffic->loads.items[i];
+        rate = MIN(rate, cluster->links.items[load->link].bandwidth / load->weight);
+    }
+    return (double)traffic->latency_ns + 1e9 * bytes * traffic->volume / rate;
+}

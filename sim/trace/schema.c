@@ -1,0 +1,99 @@
+#include "trace/schema.h"
+
+#define NAME(Record, member) MEMBER_AS(Record, member, FIELD_NAME)
+
+// clang-format off
+#define TRANSFER_FIELDS(Record)                                                                                        \
+    {"bytes", MEMBER(Record, transfer.bytes), UNIT_BYTES, "what a copy or collective moves; -1 if unknown", .initial = -1},\
+    {"collective", MEMBER(Record, transfer.collective), .help = "which collective", .choices = COLLECTIVE_NAMES},       \
+    {"group", NAME(Record, transfer.group), .help = "a collective's process group"},                                   \
+    {"group_size", MEMBER(Record, transfer.group_size), .help = "ranks in the group; 0 if unknown", .high = MAX_RANKS}, \
+    {"peer", MEMBER(Record, transfer.peer), .help = "the other rank of a send or receive", .initial = NONE,            \
+     .high = MAX_RANKS},                                                                                               \
+    {"pageable", MEMBER(Record, transfer.pageable), .help = "a copy of pageable host memory"}
+// clang-format on
+
+static const char *const OP_KIND_NAMES[] = {"compute", "copy_in", "copy_out", "collective", "sync", NULL};
+static const char *const ACTIVITY_KIND_NAMES[] = {
+    "work", "launch", "blocking_launch", "device_sync", "stream_sync",    "event_sync", "event_record", "stream_wait",
+    "free", "step",   "kernel",          "memset",      "copy_on_device", "copy_in",    "copy_out",     "collective",
+    NULL};
+
+static const Field RANK_FIELDS[] = {
+    {"rank", MEMBER(Rank, rank), .help = "its number in the job", .initial = NONE, .high = MAX_RANKS},
+    {"world_size", MEMBER(Rank, world_size), .help = "ranks in the recorded job; 0 if unknown", .high = MAX_RANKS},
+    {"device", NAME(Rank, device), .help = "the device that the times were measured on"},
+    {"device_memory", MEMBER(Rank, device_memory_bytes), UNIT_BYTES, "that device's memory", .initial = -1},
+    {"on_cpu", MEMBER(Rank, on_cpu), .help = "the CPU is the device"},
+    {"memory", MEMBER(Rank, memory), .help = "how much is known about memory", .choices = MEMORY_SOURCE_NAMES},
+    {"batch", MEMBER(Rank, batch), .help = "samples in one microbatch; 0 if unknown", .initial = 1},
+};
+
+static const Field REMARK_FIELDS[] = {
+    {"text", NAME(Remark, text), .help = "shown with every result", .required = true},
+};
+
+static const Field TENSOR_FIELDS[] = {
+    {"name", NAME(Tensor, name), .help = "a name of its own", .required = true},
+    {"kind", MEMBER(Tensor, kind), .help = "what it holds", .choices = TENSOR_KIND_NAMES},
+    {"bytes", MEMBER(Tensor, bytes), UNIT_BYTES, "the size that does not follow the batch"},
+    {"bytes_per_sample", MEMBER(Tensor, bytes_per_sample), UNIT_BYTES, "the size for each sample of a microbatch"},
+    {"step", MEMBER(Tensor, step), .help = "with no creator: its only step; -1 for all", .initial = NONE},
+    {"keep", MEMBER(Tensor, keep), .help = "lives to the end of its step"},
+};
+
+static const Field OP_FIELDS[] = {
+    {"name", NAME(Op, name), .help = "the operator's name", .required = true},
+    {"kind", MEMBER(Op, kind), .help = "what it does", .choices = OP_KIND_NAMES},
+    {"phase", MEMBER(Op, phase), .help = "its part of the step", .choices = PHASE_NAMES},
+    {"layer", MEMBER(Op, layer), .help = "its layer, from 0"},
+    {"step", MEMBER(Op, step), .help = "its step, from 0"},
+    {"stream", MEMBER(Op, stream), .help = "above 0, a copy or collective runs beside computation", .high = 4095},
+    {"time", MEMBER(Op, time_ns), UNIT_NS, "the device time that does not follow the batch"},
+    {"time_per_sample", MEMBER(Op, time_per_sample_ns), UNIT_NS, "the device time for each sample"},
+    {"origin", MEMBER(Op, origin), .help = "where the time comes from", .choices = ORIGIN_NAMES},
+    {"host_time", MEMBER(Op, host_ns), UNIT_NS, "the host's work since the operator before"},
+    {"gap", MEMBER(Op, gap_ns), UNIT_NS, "the device's pauses before its kernels"},
+    {"overlap", MEMBER(Op, overlap_ns), UNIT_NS, "the part of its time recorded beside a collective"},
+    {"workspace", MEMBER(Op, workspace_bytes), UNIT_BYTES, "memory held only while it runs"},
+    {"workspace_per_sample", MEMBER(Op, workspace_per_sample), UNIT_BYTES, "the same, for each sample"},
+    {"flops", MEMBER(Op, flops), .help = "floating-point operations; 0 if unknown"},
+    {"flops_per_sample", MEMBER(Op, flops_per_sample), .help = "the same, for each sample"},
+    {"module", NAME(Op, module), .help = "the innermost module that called it"},
+    {"shapes", NAME(Op, shapes), .help = "its inputs' shapes, as JSON text"},
+    {"dtype", NAME(Op, dtype), .help = "its first input's type"},
+    {"opaque", MEMBER(Op, opaque), .help = "its tensors are not known"},
+    TRANSFER_FIELDS(Op),
+};
+
+static const Field ACCESS_FIELDS[] = {
+    {"op", MEMBER(Access, op), .help = "a row of ops"},
+    {"mode", MEMBER(Access, mode), .help = "what the operator does", .choices = ACCESS_MODE_NAMES},
+    {"target", MEMBER(Access, target), .help = "a row of tensors; for `after`, of ops"},
+};
+
+static const Field TRACK_FIELDS[] = {
+    {"name", NAME(Track, name), .help = "the thread's or stream's name", .required = true},
+    {"is_stream", MEMBER(Track, is_stream), .help = "a stream, not a host thread"},
+};
+
+static const Field ACTIVITY_FIELDS[] = {
+    {"kind", MEMBER(Activity, kind), .help = "what happened", .choices = ACTIVITY_KIND_NAMES, .required = true},
+    {"name", NAME(Activity, name), .help = "the kernel, call or operator"},
+    {"track", MEMBER(Activity, track), .help = "a row of tracks"},
+    {"start", MEMBER(Activity, start_ns), UNIT_NS, "since the rank's first activity"},
+    {"duration", MEMBER(Activity, duration_ns), UNIT_NS, "as recorded, waiting included"},
+    {"op", MEMBER(Activity, op), .help = "a row of ops, or -1", .initial = NONE},
+    {"call", MEMBER(Activity, call), .help = "the row of its launch or its event's record, or -1", .initial = NONE},
+    {"stream", MEMBER(Activity, stream), .help = "the track that a wait, sync or record is for, or -1",
+     .initial = NONE},
+    TRANSFER_FIELDS(Activity),
+};
+
+const Schema RANK_SCHEMA = SCHEMA(Rank, RANK_FIELDS);
+const Schema REMARK_SCHEMA = SCHEMA(Remark, REMARK_FIELDS);
+const Schema TENSOR_SCHEMA = SCHEMA(Tensor, TENSOR_FIELDS);
+const Schema OP_SCHEMA = SCHEMA(Op, OP_FIELDS);
+const Schema ACCESS_SCHEMA = SCHEMA(Access, ACCESS_FIELDS);
+const Schema TRACK_SCHEMA = SCHEMA(Track, TRACK_FIELDS);
+const Schema ACTIVITY_SCHEMA = SCHEMA(Activity, ACTIVITY_FIELDS);

@@ -1,0 +1,25 @@
+#include "trace/trace.h"
+
+const char *const PHASE_NAMES[] = {"forward", "backward", "update", NULL};
+const char *const ORIGIN_NAMES[] = {"given", "measured", "scaled", "predicted", NULL};
+const char *const TENSOR_KIND_NAMES[] = {"activation", "parameter", "gradient", "optimizer",
+                                         "buffer",     "input",     "other",    NULL};
+const char *const COLLECTIVE_NAMES[] = {"other",  "all_reduce", "all_gather", "reduce_scatter", "broadcast",
+                                        "reduce", "all_to_all", "send",       "receive",        NULL};
+const char *const ACCESS_MODE_NAMES[] = {"in", "out", "writes", "frees", "after", NULL};
+const char *const MEMORY_SOURCE_NAMES[] = {"given", "unknown", "estimated", "since_start", "recorded", NULL};
+
+Trace *trace_new(Arena *arena) {
+    Trace *trace = ARENA_NEW(arena, Trace, 1);
+    trace->names = names_new(arena);
+    return trace;
+}
+
+void trace_remark(Trace *trace, const char *text) {
+    Name name = names_intern(trace->names, text);
+    for (int32_t i = 0; i < trace->remarks.count; i++) {
+        if (trace->remarks.items[i].text == name)
+            return;
+    }
+    VEC_PUSH(trace->names->arena, trace->remarks, (Remark){name});
+}
