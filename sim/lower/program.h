@@ -31,11 +31,10 @@ typedef enum {
     TASK_OPENS_STEP = 1 << 0,
     TASK_CLOSES_STEP = 1 << 1,
     TASK_HOLDS_DEVICE = 1 << 2, // a barrier at which the device has nothing else to do
-    TASK_SWEEPS = 1 << 3,       // releases every tensor but the program's resident ones
-    TASK_ENQUEUES = 1 << 4,     // takes a place in the device's launch queue
-    TASK_DEQUEUES = 1 << 5,     // gives one back
-    TASK_PAGEABLE = 1 << 6,     // a copy that goes no faster than it was recorded
-    TASK_IS_OPERATOR = 1 << 7,  // memory policies hear of it
+    TASK_ENQUEUES = 1 << 3,     // takes a place in the device's launch queue
+    TASK_DEQUEUES = 1 << 4,     // gives one back
+    TASK_PAGEABLE = 1 << 5,     // a copy that goes no faster than it was recorded
+    TASK_IS_OPERATOR = 1 << 6,  // memory policies hear of it
 } TaskFlag;
 
 // A task starts `lag_ns` after `lane` has done `done` tasks of the same call; with 0, all those of earlier calls.
@@ -50,6 +49,7 @@ typedef enum {
     USE_WRITE,
     USE_GUARD, // last chance to recompute it: the task overwrites or outlasts one of its sources
     USE_FREE,
+    USE_SWEEP, // ends its life, whatever holds it
 } UseMode;
 
 typedef struct {
@@ -117,6 +117,7 @@ typedef struct {
     VEC(ProgramTensor) tensors;
     VEC(Round) rounds; // played in a cycle
     bool has_lags;     // some wait has a lag, so the engine must remember when tasks ended
+    bool releases_on_side_lanes; // so a lane that is short of memory may get some by waiting
 } Program;
 
 // It starts when its last member arrives.

@@ -8,6 +8,9 @@
 
 enum { TRACE_FORMAT_VERSION = 1, MAX_RANKS = 1 << 20 };
 
+// A CUDA launch blocks when about a thousand are outstanding.
+enum { LAUNCH_QUEUE_DEPTH = 1024 };
+
 // A size that the profiler did not record.
 #define UNKNOWN_BYTES INT64_C(-1)
 

@@ -1,0 +1,75 @@
+// Where each device's time goes, step by step.
+#include <math.h>
+#include <string.h>
+
+#include "engine/state.h"
+
+static void catch_up(const Engine *engine, DeviceRun *device) {
+    int64_t elapsed_ns = engine->now_ns - device->accounted_ns;
+    if (elapsed_ns == 0)
+        return;
+    Part part = 0;
+    while (part < PART_HOST && device->lanes_in_part[part] == 0)
+        part++;
+    device->step_parts_ns[part] += elapsed_ns;
+    device->outcome->busy_ns += device->busy_lanes ? elapsed_ns : 0;
+    device->accounted_ns = engine->now_ns;
+}
+
+void account_lane(Engine *engine, LaneRun *lane, Part part, bool busy) {
+    if (lane->part == part && lane->busy == busy)
+        return;
+    DeviceRun *device = lane->device;
+    catch_up(engine, device);
+    device->lanes_in_part[lane->part]--;
+    device->lanes_in_part[part]++;
+    device->busy_lanes += busy - lane->busy;
+    if (busy || lane->busy) {
+        engine->outcome->first_work_ns = MIN(engine->outcome->first_work_ns, engine->now_ns);
+        engine->outcome->last_work_ns = engine->now_ns;
+    }
+    lane->part = part;
+    lane->busy = busy;
+}
+
+void account_open_step(Engine *engine) {
+    if (engine->step_is_open)
+        return;
+    engine->step_is_open = true;
+    engine->step_start_ns = engine->now_ns;
+    for (int32_t i = 0; i < engine->job->devices.count; i++) {
+        catch_up(engine, &engine->devices[i]);
+        memset(engine->devices[i].step_parts_ns, 0, sizeof engine->devices[i].step_parts_ns);
+    }
+}
+
+void account_close_step(Engine *engine) {
+    int32_t device_count = engine->job->devices.count;
+    double sums_ns[PART_COUNT] = {0};
+    for (DeviceRun *device = engine->devices; device < engine->devices + device_count; device++) {
+        catch_up(engine, device);
+        for (Part part = 0; part < PART_COUNT; part++) {
+            device->outcome->parts_ns[part] += device->step_parts_ns[part];
+            sums_ns[part] += (double)device->step_parts_ns[part];
+        }
+    }
+    StepOutcome step = {engine->step_start_ns, engine->now_ns, {0}};
+    int64_t rounding_ns = step.end_ns - step.start_ns;
+    Part largest = 0;
+    for (Part part = 0; part < PART_COUNT; part++) {
+        step.parts_ns[part] = llround(sums_ns[part] / device_count);
+        rounding_ns -= step.parts_ns[part];
+        largest = sums_ns[part] > sums_ns[largest] ? part : largest;
+    }
+    step.parts_ns[largest] += rounding_ns;
+    VEC_PUSH(engine->outcome_arena, engine->outcome->steps, step);
+    engine->step_is_open = false;
+}
+
+void account_finish(Engine *engine) {
+    Outcome *outcome = engine->outcome;
+    for (int32_t i = 0; i < engine->job->devices.count; i++)
+        catch_up(engine, &engine->devices[i]);
+    outcome->end_ns = engine->now_ns;
+    outcome->first_work_ns = MIN(outcome->first_work_ns, outcome->last_work_ns);
+}

@@ -1,0 +1,126 @@
+// Copies, collectives and barriers: each starts when its last member arrives, waits out its latency, and then flows.
+#include <math.h>
+
+#include "engine/state.h"
+
+static void count_collective(Engine *engine, const LaneRun *lane, int32_t change) {
+    if (lane->task->kind != TASK_COLLECTIVE)
+        return;
+    lane->device->collectives_running += change;
+    if (lane->device->hardware->gpu->overlap_slowdown != 1)
+        tasks_update_rates(engine, lane->device);
+}
+
+static Status finish(Engine *engine, Exchange *exchange, Error *error) {
+    LaneRun *members = exchange->members;
+    exchange->members = NULL;
+    exchange->arrived = 0;
+    for (LaneRun *lane = members; lane; lane = lane->next_member) {
+        count_collective(engine, lane, -1);
+        TRY(task_finish(engine, lane, exchange->started_ns, error));
+    }
+    return STATUS_OK;
+}
+
+static void move_bytes(Engine *engine, Exchange *exchange, double bytes) {
+    OBSERVE(engine, on_traffic, exchange->flow.traffic, exchange->updated_ns, engine->now_ns, bytes);
+    exchange->remaining_bytes -= bytes;
+    exchange->updated_ns = engine->now_ns;
+}
+
+static void on_rate_change(void *context, Flow *flow, double rate) {
+    Engine *engine = context;
+    Exchange *exchange = flow->owner;
+    double moved = flow->rate * units_seconds(engine->now_ns - exchange->updated_ns);
+    if (moved > 0)
+        move_bytes(engine, exchange, MIN(moved, exchange->remaining_bytes));
+    events_set(&engine->events, &exchange->timer, time_after(engine->now_ns, 1e9 * exchange->remaining_bytes / rate));
+}
+
+void exchanges_share_links(Engine *engine) {
+    network_solve(engine->network, on_rate_change, engine);
+}
+
+Status exchange_on_timer(Engine *engine, Exchange *exchange, Error *error) {
+    if (exchange->flowing) {
+        move_bytes(engine, exchange, exchange->remaining_bytes);
+        network_remove(engine->network, &exchange->flow);
+        exchange->flowing = false;
+    } else if (exchange->remaining_bytes > 0) {
+        exchange->flowing = true;
+        exchange->updated_ns = engine->now_ns;
+        network_add(engine->network, &exchange->flow);
+        return STATUS_OK;
+    }
+    return finish(engine, exchange, error);
+}
+
+// With no traffic it takes `fixed_ns`.
+static void begin(Engine *engine, Exchange *exchange, const Traffic *traffic, int64_t bytes, double rate_limit,
+                  int64_t fixed_ns) {
+    exchange->started_ns = engine->now_ns;
+    exchange->remaining_bytes = 0;
+    if (traffic) {
+        exchange->flow = (Flow){traffic, MIN(rate_limit, traffic->rate_limit), .owner = exchange};
+        if (traffic->loads.count > 0 || isfinite(exchange->flow.rate_limit))
+            exchange->remaining_bytes = (double)bytes * traffic->volume;
+    }
+    for (LaneRun *lane = exchange->members; lane; lane = lane->next_member) {
+        account_lane(engine, lane, PART_COMMUNICATION, true);
+        count_collective(engine, lane, 1);
+    }
+    exchange->timer = (Timer){TIMER_EXCHANGE, 0, exchange};
+    events_set(&engine->events, &exchange->timer,
+               time_after(engine->now_ns, (double)(traffic ? traffic->latency_ns : fixed_ns)));
+}
+
+static int32_t arrive(Exchange *exchange, LaneRun *lane) {
+    lane->state = STATE_IN_EXCHANGE;
+    lane->next_member = exchange->members;
+    exchange->members = lane;
+    return ++exchange->arrived;
+}
+
+static void start_copy(Engine *engine, LaneRun *lane) {
+    const Task *task = lane->task;
+    const Assignment *assignment = lane->device->assignment;
+    if (!lane->copy)
+        lane->copy = ARENA_NEW(engine->arena, Exchange, 1);
+    arrive(lane->copy, lane);
+    const Traffic *traffic = task->kind == TASK_COPY_IN ? assignment->from_host : assignment->to_host;
+    bool is_staged = task->flags & TASK_PAGEABLE && task->work_ns > 0 && task->bytes > 0;
+    begin(engine, lane->copy, task->bytes == UNKNOWN_BYTES ? NULL : traffic, task->bytes,
+          is_staged ? (double)task->bytes / units_seconds(task->work_ns) : INFINITY, task->work_ns);
+}
+
+static Status join_barrier(Engine *engine, LaneRun *lane, Error *error) {
+    unsigned flags = lane->task->flags;
+    if (flags & TASK_HOLDS_DEVICE)
+        account_lane(engine, lane, PART_PEERS, false);
+    if (arrive(&engine->barrier, lane) < engine->job->devices.count)
+        return STATUS_OK;
+    if (flags & TASK_CLOSES_STEP) {
+        account_close_step(engine);
+        stragglers_on_step(engine);
+    }
+    if (flags & TASK_OPENS_STEP)
+        account_open_step(engine);
+    engine->barrier.started_ns = engine->now_ns;
+    return finish(engine, &engine->barrier, error);
+}
+
+Status exchange_join(Engine *engine, LaneRun *lane, Error *error) {
+    const Task *task = lane->task;
+    if (task->kind == TASK_BARRIER)
+        return join_barrier(engine, lane, error);
+    if (task->kind != TASK_COLLECTIVE) {
+        start_copy(engine, lane);
+        return STATUS_OK;
+    }
+    const Collective *collective = &engine->job->collectives.items[task->collective];
+    Exchange *exchange = &engine->collectives[task->collective];
+    account_lane(engine, lane, PART_PEERS, true);
+    if (arrive(exchange, lane) == collective->member_count)
+        begin(engine, exchange, collective->traffic, collective->bytes, INFINITY, collective->fixed_ns);
+    return STATUS_OK;
+}

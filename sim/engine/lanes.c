@@ -1,0 +1,161 @@
+// Lanes walk through their program, and start each task once all that it waits for has happened.
+#include "engine/state.h"
+
+void lane_wake(Engine *engine, LaneRun *lane) {
+    if (lane->state != STATE_DONE)
+        lane->state = STATE_READY;
+    if (lane->queued)
+        return;
+    lane->queued = true;
+    lane->next_ready = NULL;
+    *(engine->first_ready ? &engine->last_ready->next_ready : &engine->first_ready) = lane;
+    engine->last_ready = lane;
+}
+
+void lanes_wake_all(Engine *engine, DeviceRun *device, LaneState state) {
+    for (int32_t i = 0; i < device->program->lanes.count; i++) {
+        if (device->lanes[i].state == state)
+            lane_wake(engine, &device->lanes[i]);
+    }
+}
+
+void lane_pause_until(Engine *engine, LaneRun *lane, int64_t time_ns) {
+    lane->state = STATE_PAUSED;
+    lane->timer.kind = TIMER_PAUSE;
+    events_set(&engine->events, &lane->timer, time_ns);
+}
+
+// Moves on to the first call that has a task left for the lane.
+static void find_task(const Engine *engine, LaneRun *lane) {
+    const Program *program = lane->device->program;
+    while (lane->round < engine->job->rounds) {
+        const Round *round = &program->rounds.items[lane->round % program->rounds.count];
+        lane->body = round->items[lane->call].body;
+        lane->microbatch = round->items[lane->call].microbatch;
+        if (lane->done < lane->body->tasks[lane->index].count)
+            return;
+        lane->serial++;
+        lane->done = 0;
+        lane->call = (lane->call + 1) % round->count;
+        lane->round += lane->call == 0;
+    }
+    lane->state = STATE_DONE;
+}
+
+static bool is_met(const LaneRun *lane, const Wait *wait) {
+    const LaneRun *other = &lane->device->lanes[wait->lane];
+    return other->serial != lane->serial ? other->serial > lane->serial : other->done >= wait->done;
+}
+
+static const Wait *next_wait(const LaneRun *lane) {
+    return &lane->body->waits.items[lane_next_task(lane)->first_wait + lane->waits_met];
+}
+
+// A pause on a thread is the thread's work; on a stream it is a fixed delay.
+static int64_t after_pause(const LaneRun *lane, int64_t time_ns, int64_t pause_ns) {
+    const DeviceRun *device = lane->device;
+    double rate = lane->kind == LANE_HOST  ? device->hardware->host_speed
+                  : lane->kind == LANE_CPU ? device->hardware->gpu->speed / device->slowdown
+                                           : 1;
+    return time_after(time_ns, (double)pause_ns / rate);
+}
+
+void lane_pass_task(Engine *engine, LaneRun *lane) {
+    if (lane->ends_ns)
+        lane->ends_ns[lane->done] = engine->now_ns;
+    lane->done++;
+    lane->waits_met = 0;
+    lane->cleared = false;
+    find_task(engine, lane);
+    if (lane->state != STATE_DONE)
+        lane->earliest_ns = after_pause(lane, engine->now_ns, lane_next_task(lane)->gap_ns);
+    for (LaneRun **link = &lane->waiters; *link;) {
+        LaneRun *waiter = *link;
+        if (is_met(waiter, next_wait(waiter))) {
+            *link = waiter->next_waiter;
+            lane_wake(engine, waiter);
+        } else {
+            link = &waiter->next_waiter;
+        }
+    }
+}
+
+static bool meet_waits(LaneRun *lane, const Task *task) {
+    for (; lane->waits_met < task->wait_count; lane->waits_met++) {
+        const Wait *wait = next_wait(lane);
+        LaneRun *other = &lane->device->lanes[wait->lane];
+        if (!is_met(lane, wait)) {
+            lane->state = STATE_AWAITS_LANE;
+            lane->next_waiter = other->waiters;
+            other->waiters = lane;
+            return false;
+        }
+        if (wait->lag_ns > 0)
+            lane->earliest_ns = MAX(lane->earliest_ns, after_pause(lane, other->ends_ns[wait->done - 1], wait->lag_ns));
+    }
+    return true;
+}
+
+static bool clear(Engine *engine, LaneRun *lane) {
+    const Task *task = lane_next_task(lane);
+    if (!meet_waits(lane, task))
+        return false;
+    if (lane->earliest_ns > engine->now_ns) {
+        lane_pause_until(engine, lane, lane->earliest_ns);
+        return false;
+    }
+    if (task->flags & TASK_ENQUEUES) {
+        if (lane->device->launches_queued >= LAUNCH_QUEUE_DEPTH) {
+            lane->state = STATE_AWAITS_QUEUE;
+            return false;
+        }
+        lane->device->launches_queued++;
+    }
+    return true;
+}
+
+static Status advance(Engine *engine, LaneRun *lane, Error *error) {
+    while (lane->state == STATE_READY) {
+        lane->cleared = lane->cleared || clear(engine, lane);
+        const Task *task = NULL;
+        if (lane->cleared)
+            TRY(memory_prepare(engine, lane, &task, error));
+        if (task)
+            TRY(task_start(engine, lane, task, error));
+    }
+    return STATUS_OK;
+}
+
+Status lanes_run_ready(Engine *engine, Error *error) {
+    while (engine->first_ready) {
+        LaneRun *lane = engine->first_ready;
+        engine->first_ready = lane->next_ready;
+        TRY(advance(engine, lane, error));
+        lane->queued = false;
+    }
+    return STATUS_OK;
+}
+
+static int32_t longest_call(const Program *program, int32_t lane) {
+    int32_t longest = 0;
+    for (int32_t i = 0; i < program->rounds.count; i++) {
+        for (int32_t j = 0; j < program->rounds.items[i].count; j++)
+            longest = MAX(longest, program->rounds.items[i].items[j].body->tasks[lane].count);
+    }
+    return longest;
+}
+
+void lanes_start(Engine *engine, DeviceRun *device) {
+    const Program *program = device->program;
+    for (int32_t i = 0; i < program->lanes.count; i++) {
+        LaneRun *lane = &device->lanes[i];
+        *lane = (LaneRun){
+            .device = device, .index = i, .kind = program->lanes.items[i].kind, .part = PART_HOST, .timer.owner = lane};
+        if (program->has_lags)
+            lane->ends_ns = ARENA_NEW(engine->arena, int64_t, longest_call(program, i));
+        find_task(engine, lane);
+        if (lane->state != STATE_DONE)
+            lane->earliest_ns = after_pause(lane, 0, lane_next_task(lane)->gap_ns);
+        lane_wake(engine, lane);
+    }
+}

@@ -1,0 +1,141 @@
+// Disturbances over time. Each is a function of the time, the step and the seed alone, so every policy meets the same.
+#include "engine/memory_control.h"
+#include "engine/state.h"
+
+// One straggler's effect on one device.
+struct Spell {
+    const Straggler *straggler;
+    int32_t straggler_index, position; // among the stragglers, and among this one's targets
+    DeviceRun *device;
+    Spell *next; // of the device
+    double factor;
+    int64_t number, from_ns, until_ns; // the current or next of a series of random spells
+    Timer timer;
+};
+
+// Also lowers `*change_ns` to the window's next edge.
+static bool window_holds(const Engine *engine, const Window *window, int64_t *change_ns) {
+    int64_t now_ns = engine->now_ns;
+    int32_t step = engine_step(engine);
+    bool has_ended = window->until_ns != NONE && now_ns >= window->until_ns;
+    if (now_ns < window->from_ns)
+        *change_ns = MIN(*change_ns, window->from_ns);
+    else if (window->until_ns != NONE && !has_ended)
+        *change_ns = MIN(*change_ns, window->until_ns);
+    return now_ns >= window->from_ns && !has_ended && step >= window->from_step &&
+           (window->until_step == NONE || step < window->until_step);
+}
+
+static RandomKey key_of(const Engine *engine, const Spell *spell, Purpose purpose, int64_t occasion) {
+    return (RandomKey){engine->setup->disturbances->seed, purpose, spell->device->index, occasion,
+                       spell->straggler_index};
+}
+
+static double at_least(double floor, double value) {
+    return MAX(floor, value);
+}
+
+static void draw_next_spell(const Engine *engine, Spell *spell) {
+    const Straggler *straggler = spell->straggler;
+    spell->number++;
+    double interval_ns =
+        random_draw(key_of(engine, spell, PURPOSE_STRAGGLER_INTERVAL, spell->number), &straggler->interval_ns);
+    double duration_ns =
+        random_draw(key_of(engine, spell, PURPOSE_STRAGGLER_DURATION, spell->number), &straggler->duration_ns);
+    spell->from_ns = time_after(spell->until_ns, at_least(0, interval_ns));
+    spell->until_ns = time_after(spell->from_ns, at_least(1, duration_ns));
+}
+
+// Inside the window: the number that keys this slowdown's size, or NONE if the device is not slow now.
+static int64_t find_occasion(const Engine *engine, Spell *spell, int64_t *change_ns) {
+    const Straggler *straggler = spell->straggler;
+    int64_t count = straggler->targets.count;
+    int32_t step = engine_step(engine);
+    if (straggler->every_steps > 0) {
+        int64_t turn = (step - straggler->window.from_step) / straggler->every_steps;
+        return turn % count == spell->position ? turn : NONE;
+    }
+    if (straggler->every_ns > 0) {
+        int64_t turn = (engine->now_ns - straggler->window.from_ns) / straggler->every_ns;
+        int64_t turns_ahead = (spell->position - turn % count + count) % count;
+        int64_t turn_start_ns = straggler->window.from_ns + turn * straggler->every_ns;
+        double ahead_ns = (double)MAX(turns_ahead, 1) * (double)straggler->every_ns;
+        *change_ns = MIN(*change_ns, MAX(time_after(turn_start_ns, ahead_ns), engine->now_ns + 1));
+        return turns_ahead == 0 ? turn : NONE;
+    }
+    if (straggler->interval_json) {
+        while (spell->until_ns <= engine->now_ns)
+            draw_next_spell(engine, spell);
+        bool is_slow = spell->from_ns <= engine->now_ns;
+        *change_ns = MIN(*change_ns, is_slow ? spell->until_ns : spell->from_ns);
+        return is_slow ? spell->number : NONE;
+    }
+    bool is_slow = straggler->kind == STRAGGLER_SCRIPTED ||
+                   random_uniform(key_of(engine, spell, PURPOSE_STRAGGLER_CHANCE, step)) < straggler->probability;
+    return is_slow ? step : NONE;
+}
+
+void spell_update(Engine *engine, Spell *spell) {
+    int64_t change_ns = HORIZON_NS;
+    bool holds = window_holds(engine, &spell->straggler->window, &change_ns);
+    int64_t occasion = holds ? find_occasion(engine, spell, &change_ns) : NONE;
+    if (change_ns < HORIZON_NS)
+        events_set(&engine->events, &spell->timer, change_ns);
+    spell->factor = occasion == NONE ? 1
+                                     : at_least(1, random_draw(key_of(engine, spell, PURPOSE_STRAGGLER_SLOWDOWN, occasion),
+                                                               &spell->straggler->slowdown));
+    DeviceRun *device = spell->device;
+    double slowdown = 1;
+    for (const Spell *other = device->spells; other; other = other->next)
+        slowdown = MIN(slowdown * other->factor, (double)HORIZON_NS);
+    if (slowdown == device->slowdown)
+        return;
+    device->slowdown = slowdown;
+    tasks_update_rates(engine, device);
+    OBSERVE(engine, on_slowdown, device->index, engine->now_ns, slowdown);
+}
+
+void degradations_update(Engine *engine) {
+    const Disturbances *disturbances = engine->setup->disturbances;
+    const DegradedLink *degraded = disturbances->degraded_links.items;
+    int32_t count = disturbances->degraded_links.count;
+    int64_t change_ns = HORIZON_NS;
+    for (int32_t i = 0; i < count; i++) {
+        int32_t uplink = degraded[i].uplink;
+        double bandwidth = engine->job->cluster->links.items[uplink].bandwidth;
+        for (int32_t j = 0; j < count; j++) {
+            if (degraded[j].uplink == uplink && window_holds(engine, &degraded[j].window, &change_ns))
+                bandwidth = at_least(1e-9, bandwidth / degraded[j].slowdown);
+        }
+        network_set_bandwidth(engine->network, uplink, bandwidth);
+        network_set_bandwidth(engine->network, uplink + 1, bandwidth);
+    }
+    if (change_ns < HORIZON_NS)
+        events_set(&engine->events, &engine->degradation_timer, change_ns);
+}
+
+void stragglers_on_step(Engine *engine) {
+    if (!engine->setup->disturbances)
+        return;
+    for (int32_t i = 0; i < engine->spells.count; i++)
+        spell_update(engine, engine->spells.items[i]);
+    degradations_update(engine);
+}
+
+void stragglers_start(Engine *engine) {
+    const Disturbances *disturbances = engine->setup->disturbances;
+    engine->degradation_timer.kind = TIMER_DEGRADATION;
+    for (int32_t i = 0; disturbances && i < disturbances->stragglers.count; i++) {
+        const Straggler *straggler = &disturbances->stragglers.items[i];
+        Spell *spells = ARENA_NEW(engine->arena, Spell, straggler->targets.count);
+        for (int32_t position = 0; position < straggler->targets.count; position++) {
+            DeviceRun *device = &engine->devices[straggler->targets.items[position]];
+            Spell *spell = &spells[position];
+            *spell = (Spell){straggler, i, position, device, device->spells, 1, .until_ns = straggler->window.from_ns,
+                             .timer = {TIMER_SPELL, 0, spell}};
+            device->spells = spell;
+            VEC_PUSH(engine->arena, engine->spells, spell);
+        }
+    }
+    stragglers_on_step(engine);
+}

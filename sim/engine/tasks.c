@@ -1,0 +1,115 @@
+// Running a task: work at a rate that may change under way, and all that follows its end.
+#include "engine/memory_control.h"
+#include "engine/state.h"
+
+static double compute_rate(const DeviceRun *device) {
+    const GpuSpec *gpu = device->hardware->gpu;
+    return gpu->speed / (device->slowdown * (device->collectives_running ? gpu->overlap_slowdown : 1));
+}
+
+static double compute_work_ns(const Engine *engine, const LaneRun *lane) {
+    const Task *task = lane->task;
+    // What was recorded beside a collective has been slowed once already.
+    double work_ns =
+        (double)task->work_ns - (double)task->overlap_ns * (1 - 1 / lane->device->hardware->gpu->overlap_slowdown);
+    const Disturbances *disturbances = engine->setup->disturbances;
+    if (!disturbances || disturbances->jitter == 0 || work_ns == 0)
+        return work_ns;
+    RandomKey key = {disturbances->seed, PURPOSE_JITTER, lane->device->index, lane->round,
+                     idmap_pair(lane->microbatch, task->noise_key)};
+    return work_ns * random_draw(key, &(Distribution){DISTRIBUTION_LOGNORMAL, 1, disturbances->jitter});
+}
+
+void tasks_update_rates(Engine *engine, DeviceRun *device) {
+    double rate = compute_rate(device);
+    for (int32_t i = 0; i < device->program->lanes.count; i++) {
+        LaneRun *lane = &device->lanes[i];
+        if (lane->state != STATE_WORKING || lane->task->kind != TASK_COMPUTE || lane->rate == rate)
+            continue;
+        lane->remaining_ns = MAX(0, lane->remaining_ns - lane->rate * (double)(engine->now_ns - lane->updated_ns));
+        lane->updated_ns = engine->now_ns;
+        lane->rate = rate;
+        events_set(&engine->events, &lane->timer, time_after(engine->now_ns, lane->remaining_ns / rate));
+    }
+}
+
+static Status work(Engine *engine, LaneRun *lane, double work_ns, double rate, Error *error) {
+    int64_t end_ns = time_after(engine->now_ns, work_ns / rate);
+    if (end_ns == engine->now_ns)
+        return task_finish(engine, lane, lane->start_ns, error);
+    lane->state = STATE_WORKING;
+    lane->remaining_ns = work_ns;
+    lane->rate = rate;
+    lane->updated_ns = engine->now_ns;
+    lane->timer.kind = TIMER_WORK;
+    events_set(&engine->events, &lane->timer, end_ns);
+    return STATUS_OK;
+}
+
+Status task_start(Engine *engine, LaneRun *lane, const Task *task, Error *error) {
+    lane->task = task;
+    lane->start_ns = engine->now_ns;
+    switch (task->kind) {
+    case TASK_WAIT:
+        if (task->flags & TASK_OPENS_STEP)
+            account_open_step(engine);
+        return task_finish(engine, lane, lane->start_ns, error);
+    case TASK_HOST:
+        return work(engine, lane, (double)task->work_ns, lane->device->hardware->host_speed, error);
+    case TASK_COMPUTE:
+        account_lane(engine, lane, lane->recomputing ? PART_MEMORY : PART_COMPUTE, true);
+        return work(engine, lane, compute_work_ns(engine, lane), compute_rate(lane->device), error);
+    default:
+        return exchange_join(engine, lane, error);
+    }
+}
+
+static void report(Engine *engine, const LaneRun *lane, int64_t peers_ready_ns) {
+    const Task *task = lane->task;
+    if (lane->busy) {
+        Origin origin =
+            task->kind == TASK_COLLECTIVE ? engine->job->collectives.items[task->collective].origin : task->origin;
+        if (origin == ORIGIN_MEASURED && task->kind == TASK_COMPUTE && lane->device->hardware->gpu->speed != 1)
+            origin = ORIGIN_SCALED;
+        engine->outcome->work_by_origin_ns[origin] += (double)(engine->now_ns - peers_ready_ns);
+    }
+    if (engine->setup->observer_count == 0 || task->kind == TASK_WAIT || lane->kind == LANE_CONTROL)
+        return;
+    int32_t step = engine_step(engine) - (task->flags & TASK_CLOSES_STEP ? 1 : 0);
+    Span span = {lane->device->index, lane->index,    step,           lane->microbatch, task,
+                 lane->start_ns,      engine->now_ns, peers_ready_ns, lane->recomputing};
+    OBSERVE(engine, on_span, &span);
+}
+
+static Status call_hooks(Engine *engine, DeviceRun *device, unsigned flags, const OperatorFacts *op, Error *error) {
+    const MemoryPolicy *policy = engine->policy;
+    device->memory.asking_op = op->name;
+    if (flags & TASK_IS_OPERATOR && policy->after_operator) {
+        memory_charge_decision(engine, device);
+        TRY(policy->after_operator(policy->context, engine, device->index, op, error));
+    }
+    if (flags & TASK_CLOSES_STEP && policy->on_step_end) {
+        memory_charge_decision(engine, device);
+        TRY(policy->on_step_end(policy->context, engine, device->index, engine_step(engine) - 1, error));
+    }
+    return STATUS_OK;
+}
+
+Status task_finish(Engine *engine, LaneRun *lane, int64_t peers_ready_ns, Error *error) {
+    const Task *task = lane->task;
+    DeviceRun *device = lane->device;
+    engine->outcome->events++;
+    report(engine, lane, peers_ready_ns);
+    account_lane(engine, lane, PART_HOST, false);
+    memory_finish(engine, lane);
+    lane_wake(engine, lane);
+    if (lane->recomputing)
+        return STATUS_OK;
+    if (task->flags & TASK_DEQUEUES) {
+        device->launches_queued--;
+        lanes_wake_all(engine, device, STATE_AWAITS_QUEUE);
+    }
+    OperatorFacts op = {task->name, task->phase, task->layer, lane->microbatch, engine->now_ns - lane->start_ns};
+    lane_pass_task(engine, lane);
+    return engine->policy ? call_hooks(engine, device, task->flags, &op, error) : STATUS_OK;
+}

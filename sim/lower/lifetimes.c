@@ -1,0 +1,166 @@
+#include "lower/lifetimes.h"
+
+#include <math.h>
+
+// The memory of any job is far below this, and sums of it stay inside int64.
+#define MOST_BYTES 1e18
+
+typedef struct {
+    int32_t creator, last_op;
+    bool is_read, is_freed;
+    // In the stretch being added, as rows of the body's uses:
+    int32_t creation, last_use, last_main_use;
+    int32_t side_uses;
+    bool is_freed_here, is_touched;
+} Life;
+
+struct Lifetimes {
+    Arena *arena, *scratch;
+    const Graph *graph;
+    Program *program;
+    int32_t microbatch;
+    Life *lives;
+    IntVec *of_step;     // the tensors that belong to each step
+    IntVec of_each_step; // those with no creator that every step frees
+    IntVec touched, side_uses;
+};
+
+static void survey(Lifetimes *lifetimes) {
+    const Graph *graph = lifetimes->graph;
+    for (int32_t i = 0; i < graph->tensors.count; i++)
+        lifetimes->lives[i].creator = lifetimes->lives[i].last_op = NONE;
+    for (int32_t i = 0; i < graph->accesses.count; i++) {
+        const Access *access = &graph->accesses.items[i];
+        if (access->mode == ACCESS_AFTER)
+            continue;
+        Life *life = &lifetimes->lives[access->target];
+        life->creator = access->mode == ACCESS_OUT ? access->op : life->creator;
+        life->last_op = access->op;
+        life->is_read |= access->mode == ACCESS_IN || access->mode == ACCESS_WRITES;
+        life->is_freed |= access->mode == ACCESS_FREES;
+    }
+}
+
+Status lifetimes_new(Arena *arena, Arena *scratch, const Names *names, const Graph *graph, int32_t microbatch,
+                     Program *program, Lifetimes **lifetimes, Error *error) {
+    int32_t steps = graph_step_count(graph);
+    Lifetimes *made = *lifetimes = ARENA_NEW(scratch, Lifetimes, 1);
+    *made = (Lifetimes){arena, scratch, graph, program, microbatch, .lives = ARENA_NEW(scratch, Life, graph->tensors.count),
+                        .of_step = ARENA_NEW(scratch, IntVec, steps)};
+    survey(made);
+    double total_bytes = 0;
+    for (int32_t i = 0; i < graph->tensors.count; i++) {
+        const Tensor *tensor = &graph->tensors.items[i];
+        const Life *life = &made->lives[i];
+        double bytes = (double)tensor->bytes + tensor->bytes_per_sample * microbatch;
+        total_bytes += bytes;
+        if (bytes > MAX_BYTES || total_bytes > MOST_BYTES)
+            return FAIL(error, STATUS_BAD_INPUT, "tensor \"%.80s\" takes the job past %s; check its size and \"batch\"",
+                        names_text(names, tensor->name), SHOW_BYTES(MAX_BYTES));
+        int32_t step = life->creator != NONE ? graph->ops.items[life->creator].step : tensor->step;
+        if (step != NONE && step < steps)
+            VEC_PUSH(scratch, made->of_step[step], i);
+        if (step == NONE && life->is_freed)
+            VEC_PUSH(scratch, made->of_each_step, i);
+        int32_t owner = life->creator != NONE ? life->creator : life->last_op;
+        VEC_PUSH(arena, program->tensors,
+                 (ProgramTensor){names_text(names, tensor->name), llround(bytes), tensor->kind,
+                                 owner == NONE ? 0 : graph->ops.items[owner].layer, step == NONE && !life->is_freed});
+    }
+    return STATUS_OK;
+}
+
+static void add_use(const Lifetimes *lifetimes, Body *body, Task *task, int32_t tensor, UseMode mode) {
+    if (task->use_count++ == 0)
+        task->first_use = body->uses.count;
+    VEC_PUSH(lifetimes->arena, body->uses, (Use){tensor, mode, NONE, NONE, mode == USE_CREATE, false});
+}
+
+static void add_for_step(const Lifetimes *lifetimes, int32_t step, Body *body, Task *task, UseMode mode) {
+    const IntVec lists[] = {lifetimes->of_step[step], lifetimes->of_each_step};
+    for (int32_t list = 0; list < LENGTH(lists); list++) {
+        for (int32_t i = 0; i < lists[list].count; i++) {
+            if (mode == USE_SWEEP || lifetimes->lives[lists[list].items[i]].creator == NONE)
+                add_use(lifetimes, body, task, lists[list].items[i], mode);
+        }
+    }
+}
+
+void lifetimes_add_arrivals(Lifetimes *lifetimes, int32_t step, Body *body, Task *task) {
+    add_for_step(lifetimes, step, body, task, USE_CREATE);
+}
+
+void lifetimes_add_sweep(Lifetimes *lifetimes, int32_t step, Body *body, Task *task) {
+    add_for_step(lifetimes, step, body, task, USE_SWEEP);
+}
+
+static void add_access(Lifetimes *lifetimes, const Access *access, Body *body, Task *task, bool on_side_lane) {
+    static const UseMode MODES[] = {
+        [ACCESS_IN] = USE_READ, [ACCESS_OUT] = USE_CREATE, [ACCESS_WRITES] = USE_WRITE, [ACCESS_FREES] = USE_FREE};
+    static const int STRENGTH[] = {[USE_FREE] = 0, [USE_READ] = 1, [USE_WRITE] = 2, [USE_CREATE] = 3};
+    Life *life = &lifetimes->lives[access->target];
+    UseMode mode = MODES[access->mode];
+    if (!life->is_touched) {
+        *life = (Life){life->creator, life->last_op, life->is_read, life->is_freed, NONE, NONE, NONE, .is_touched = true};
+        VEC_PUSH(lifetimes->scratch, lifetimes->touched, access->target);
+    }
+    if (task->use_count == 0 || life->last_use < task->first_use) {
+        life->last_use = body->uses.count;
+        add_use(lifetimes, body, task, access->target, mode);
+        life->side_uses += on_side_lane;
+        if (on_side_lane)
+            VEC_PUSH(lifetimes->scratch, lifetimes->side_uses, life->last_use);
+    }
+    Use *use = &body->uses.items[life->last_use];
+    use->mode = STRENGTH[mode] > STRENGTH[use->mode] ? mode : use->mode;
+    life->creation = mode == USE_CREATE ? life->last_use : life->creation;
+    life->last_main_use = on_side_lane ? life->last_main_use : life->last_use;
+    life->is_freed_here |= mode == USE_FREE;
+}
+
+void lifetimes_add_op(Lifetimes *lifetimes, int32_t op, Body *body, Task *task, bool on_side_lane) {
+    const Op *described = &lifetimes->graph->ops.items[op];
+    double workspace_bytes = (double)described->workspace_bytes + described->workspace_per_sample * lifetimes->microbatch;
+    task->workspace_bytes = llround(MIN(workspace_bytes, MAX_BYTES));
+    lifetimes->program->releases_on_side_lanes |= on_side_lane && task->workspace_bytes > 0;
+    for (int32_t i = 0; i < described->access_count; i++) {
+        const Access *access = &lifetimes->graph->accesses.items[described->first_access + i];
+        if (access->mode != ACCESS_AFTER)
+            add_access(lifetimes, access, body, task, on_side_lane);
+    }
+}
+
+static bool ends_here(const Lifetimes *lifetimes, int32_t tensor, Stretch stretch, int32_t next_op) {
+    const Life *life = &lifetimes->lives[tensor];
+    const Tensor *described = &lifetimes->graph->tensors.items[tensor];
+    bool is_last = stretch == STRETCH_WHOLE || stretch == STRETCH_LAST ||
+                   (stretch == STRETCH_OPENING && life->last_op < next_op);
+    if (life->creator == NONE)
+        return life->is_freed_here && (is_last || !life->is_read);
+    if (described->keep || described->kind == TENSOR_GRADIENT)
+        return life->is_freed_here && is_last;
+    return is_last || (stretch == STRETCH_PASS && life->creation != NONE);
+}
+
+// A tensor is held by the main lane until its last use there, and by each use on another lane. One that an earlier body
+// created has a single hold.
+void lifetimes_settle(Lifetimes *lifetimes, Body *body, Stretch stretch, int32_t next_op) {
+    Use *uses = body->uses.items;
+    for (int32_t i = 0; i < lifetimes->side_uses.count; i++) {
+        Use *use = &uses[lifetimes->side_uses.items[i]];
+        use->releases =
+            lifetimes->lives[use->tensor].creation != NONE && ends_here(lifetimes, use->tensor, stretch, next_op);
+        lifetimes->program->releases_on_side_lanes |= use->releases;
+    }
+    for (int32_t i = 0; i < lifetimes->touched.count; i++) {
+        Life *life = &lifetimes->lives[lifetimes->touched.items[i]];
+        bool ends = ends_here(lifetimes, lifetimes->touched.items[i], stretch, next_op);
+        life->is_touched = false;
+        if (life->creation != NONE)
+            uses[life->creation].holds = ends ? life->side_uses + (life->last_main_use != NONE) : 1;
+        int32_t last = life->creation != NONE ? life->last_main_use : life->last_use;
+        if (ends && last != NONE)
+            uses[last].releases = true;
+    }
+    lifetimes->touched.count = lifetimes->side_uses.count = 0;
+}

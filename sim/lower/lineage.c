@@ -1,0 +1,144 @@
+// Which tensors can be dropped, and until when. A version of a tensor can be rebuilt for as long as all of its sources
+// can be had, in memory or rebuilt in turn. Positions are tasks of the compute lane, and "until" includes its task.
+#include "lower/lowering.h"
+
+enum { FOR_EVER = INT32_MAX, NEVER = -1 };
+
+typedef struct {
+    int32_t tensor;
+    int32_t maker;   // NONE for what the body finds in memory
+    int32_t earlier; // the version that the maker overwrote, or NONE
+    int32_t last_read, readers, overwritten, released;
+    int32_t rebuildable_until, available_until;
+    int32_t value;
+} Version;
+
+typedef struct {
+    Arena *arena, *scratch;
+    const Program *program;
+    Body *body;
+    TaskVec tasks;
+    VEC(Version) versions;
+    IdMap current;   // each tensor's latest version
+    IdMap side_mode; // USE_WRITE if another lane overwrites the tensor, USE_READ if it only touches it
+} Lineage;
+
+static Use *use_of(const Lineage *lineage, int32_t task, int32_t index) {
+    return &lineage->body->uses.items[lineage->tasks.items[task].first_use + index];
+}
+
+static int32_t add_version(Lineage *lineage, int32_t tensor, int32_t maker, int32_t earlier) {
+    VEC_PUSH(lineage->scratch, lineage->versions,
+             (Version){tensor, maker, earlier, NEVER, 0, FOR_EVER, FOR_EVER, NEVER, NEVER, NONE});
+    idmap_put(lineage->scratch, &lineage->current, tensor, lineage->versions.count - 1);
+    return lineage->versions.count - 1;
+}
+
+static void note_side_uses(Lineage *lineage) {
+    for (int32_t lane = COMPUTE_LANE + 1; lane < lineage->program->lanes.count; lane++) {
+        TaskVec tasks = lineage->body->tasks[lane];
+        for (int32_t task = 0; task < tasks.count; task++) {
+            for (int32_t i = 0; i < tasks.items[task].use_count; i++) {
+                const Use *use = &lineage->body->uses.items[tasks.items[task].first_use + i];
+                if (idmap_get(&lineage->side_mode, use->tensor) != USE_WRITE)
+                    idmap_put(lineage->scratch, &lineage->side_mode, use->tensor,
+                              use->mode == USE_WRITE ? USE_WRITE : USE_READ);
+            }
+        }
+    }
+}
+
+// For now `needs` and `makes` hold versions.
+static void trace_use(Lineage *lineage, int32_t task, Use *use) {
+    int32_t version = idmap_get(&lineage->current, use->tensor);
+    if (version == NONE && use->mode != USE_CREATE)
+        version = add_version(lineage, use->tensor, NONE, NONE);
+    if (use->mode == USE_READ || use->mode == USE_WRITE) {
+        use->needs = version;
+        lineage->versions.items[version].last_read = task;
+        lineage->versions.items[version].readers++;
+    }
+    if (use->mode == USE_WRITE)
+        lineage->versions.items[version].overwritten = task;
+    if (use->mode == USE_CREATE || use->mode == USE_WRITE)
+        version = use->makes = add_version(lineage, use->tensor, task, use->mode == USE_WRITE ? version : NONE);
+    if (use->releases)
+        lineage->versions.items[version].released = task;
+}
+
+static int32_t rebuildable_until(const Lineage *lineage, const Version *version) {
+    const Version *versions = lineage->versions.items;
+    int32_t until = version->earlier == NONE ? FOR_EVER : versions[version->earlier].rebuildable_until;
+    for (int32_t i = 0; i < lineage->tasks.items[version->maker].use_count; i++) {
+        const Use *use = use_of(lineage, version->maker, i);
+        // A runtime recomputes on a scratch copy of running statistics and the like.
+        bool is_scratch = use->mode == USE_WRITE && lineage->program->tensors.items[use->tensor].kind == TENSOR_BUFFER;
+        if (use->needs != NONE && use->tensor != version->tensor && !is_scratch)
+            until = MIN(until, versions[use->needs].available_until);
+    }
+    return until;
+}
+
+static void settle_version(Lineage *lineage, Version *version, const bool *repeatable) {
+    int32_t side_mode = idmap_get(&lineage->side_mode, version->tensor);
+    // What outlives the body is needed by something that the trace does not show.
+    bool dies_here = lineage->versions.items[idmap_get(&lineage->current, version->tensor)].released != FOR_EVER;
+    if (version->maker != NONE && repeatable[version->maker] && side_mode == NONE && dies_here &&
+        lineage->program->tensors.items[version->tensor].kind == TENSOR_ACTIVATION)
+        version->rebuildable_until = rebuildable_until(lineage, version);
+    version->available_until = side_mode == USE_WRITE ? NEVER : MIN(version->overwritten, version->released);
+    if (version->rebuildable_until <= version->maker)
+        return;
+    version->available_until = MIN(version->overwritten, MAX(version->rebuildable_until, version->last_read));
+    version->value = lineage->body->values.count;
+    bool needs_guard = version->last_read > version->rebuildable_until;
+    VEC_PUSH(lineage->arena, lineage->body->values,
+             (Value){version->maker, needs_guard ? version->rebuildable_until : FOR_EVER, version->readers > 1});
+}
+
+// Turns versions into values, and gives each task its guards. A task that has some gets its uses anew, at the end.
+static void rewrite_uses(Lineage *lineage) {
+    Body *body = lineage->body;
+    const Version *versions = lineage->versions.items;
+    IntVec *guarded = ARENA_NEW(lineage->scratch, IntVec, lineage->tasks.count);
+    for (int32_t i = 0; i < lineage->versions.count; i++) {
+        if (versions[i].value != NONE && versions[i].last_read > versions[i].rebuildable_until)
+            VEC_PUSH(lineage->scratch, guarded[versions[i].rebuildable_until], i);
+    }
+    for (int32_t index = 0; index < lineage->tasks.count; index++) {
+        Task *task = &lineage->tasks.items[index];
+        int32_t first_use = guarded[index].count ? body->uses.count : task->first_use;
+        for (int32_t i = 0; i < task->use_count; i++) {
+            Use *use = use_of(lineage, index, i);
+            use->needs = use->needs == NONE ? NONE : versions[use->needs].value;
+            use->makes = use->makes == NONE ? NONE : versions[use->makes].value;
+            Use moved = *use;
+            if (guarded[index].count)
+                VEC_PUSH(lineage->arena, body->uses, moved);
+        }
+        for (int32_t i = 0; i < guarded[index].count; i++) {
+            const Version *version = &versions[guarded[index].items[i]];
+            VEC_PUSH(lineage->arena, body->uses, (Use){version->tensor, USE_GUARD, version->value, NONE, 0, false});
+        }
+        task->first_use = first_use;
+        task->use_count += guarded[index].count;
+    }
+}
+
+void lineage_add(Arena *arena, const Program *program, Body *body, const bool *repeatable) {
+    Lineage lineage = {arena, arena_child_new(arena), program, body, .tasks = body->tasks[COMPUTE_LANE]};
+    note_side_uses(&lineage);
+    for (int32_t task = 0; task < lineage.tasks.count; task++) {
+        for (int32_t i = 0; i < lineage.tasks.items[task].use_count; i++)
+            trace_use(&lineage, task, use_of(&lineage, task, i));
+    }
+    // What the body finds in memory comes first: an operator's outputs may be listed before such an input.
+    for (int32_t made = 0; made < 2; made++) {
+        for (int32_t i = 0; i < lineage.versions.count; i++) {
+            if ((lineage.versions.items[i].maker != NONE) == made)
+                settle_version(&lineage, &lineage.versions.items[i], repeatable);
+        }
+    }
+    rewrite_uses(&lineage);
+    arena_child_free(lineage.scratch);
+}

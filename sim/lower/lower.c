@@ -1,0 +1,126 @@
+#include <math.h>
+
+#include "lower/lowering.h"
+#include "trace/facts.h"
+
+// About a quarter of an hour of simulation, and a few GB of state.
+#define MOST_TASKS 1e10
+#define MOST_STATE 2e8
+
+static Status choose_steps(const Lowering *lowering, IntVec *steps, Error *error) {
+    const Rank *ranks = lowering->trace->ranks.items;
+    int32_t count = graph_step_count(&ranks[0].graph);
+    int32_t *ranks_showing = ARENA_NEW(lowering->scratch, int32_t, count);
+    for (int32_t rank = 0; rank < lowering->ranks; rank++) {
+        const Graph *graph = &ranks[rank].graph;
+        if (graph_step_count(graph) != count)
+            return FAIL(error, STATUS_BAD_INPUT, "rank %d has %d steps and rank %d has %d; record the same steps on all",
+                        ranks[0].rank, count, ranks[rank].rank, graph_step_count(graph));
+        for (int32_t i = 0; i < graph->ops.count; i++) {
+            if (op_shows_dataflow(&graph->ops.items[i]) && ranks_showing[graph->ops.items[i].step] == rank)
+                ranks_showing[graph->ops.items[i].step]++;
+        }
+    }
+    bool skips_some = lowering->plan->needs_dataflow && ranks[0].timeline.activities.count > 0;
+    for (int32_t step = 0; step < count; step++) {
+        if (!skips_some || ranks_showing[step] == lowering->ranks)
+            VEC_PUSH(lowering->scratch, *steps, step);
+    }
+    if (steps->count == 0)
+        return FAIL(error, STATUS_BAD_INPUT, "the ranks' execution traces cover different steps; record the same on all");
+    if (steps->count < count)
+        notes_add(lowering->arena, lowering->notes, "Only the %d of %d recorded steps whose tensors are known are played.",
+                  steps->count, count);
+    return STATUS_OK;
+}
+
+static int32_t steps_in_round(const Program *program) {
+    int32_t steps = 0;
+    const Round *round = &program->rounds.items[0];
+    for (int32_t call = 0; call < round->count; call++) {
+        for (int32_t lane = 0; lane < program->lanes.count; lane++) {
+            TaskVec tasks = round->items[call].body->tasks[lane];
+            for (int32_t i = 0; i < tasks.count; i++)
+                steps += (tasks.items[i].flags & TASK_CLOSES_STEP) != 0;
+        }
+    }
+    return steps;
+}
+
+static Status count_timeline_rounds(const Lowering *lowering, const Program *programs, Error *error) {
+    int32_t recorded = steps_in_round(&programs[0]);
+    for (int32_t rank = 1; rank < lowering->ranks; rank++) {
+        if (steps_in_round(&programs[rank]) != recorded)
+            return FAIL(error, STATUS_BAD_INPUT, "rank %d has %d steps and rank %d has %d; record the same steps on all",
+                        lowering->trace->ranks.items[0].rank, recorded, lowering->trace->ranks.items[rank].rank,
+                        steps_in_round(&programs[rank]));
+    }
+    int32_t asked = lowering->plan->steps;
+    int32_t rounds = lowering->job->rounds = asked ? (asked - 1) / MAX(recorded, 1) + 1 : 1;
+    if (asked && (asked != recorded || rounds > 1))
+        notes_add(lowering->arena, lowering->notes,
+                  "A timeline plays whole: the recording's %d step%s %s played %d time%s, each from an idle start.",
+                  recorded, text_plural(recorded), recorded == 1 ? "is" : "are", rounds, text_plural(rounds));
+    return STATUS_OK;
+}
+
+static Status check_size(const Job *job, const Program *programs, int32_t ranks, Error *error) {
+    double tasks = 0;
+    double state = 0;
+    for (const Program *program = programs; program < programs + ranks; program++) {
+        double cycle = 0;
+        for (const Round *round = program->rounds.items; round < program->rounds.items + program->rounds.count; round++) {
+            for (int32_t call = 0; call < round->count; call++) {
+                for (int32_t lane = 0; lane < program->lanes.count; lane++)
+                    cycle += round->items[call].body->tasks[lane].count;
+            }
+        }
+        tasks += cycle / program->rounds.count * job->rounds * job->devices.count / ranks;
+        state += (program->tensors.count + 8.0 * program->lanes.count + (program->has_lags ? cycle / 4 : 0)) *
+                 job->devices.count / ranks;
+    }
+    if (tasks > MOST_TASKS)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the run has %.2g tasks, and the limit is %.0g; lower \"steps\", \"parallel.microbatches\" or the "
+                    "number of GPUs",
+                    tasks, MOST_TASKS);
+    if (state > MOST_STATE)
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "this trace on %d GPUs would take over 6 GB to simulate; use fewer GPUs or record fewer steps",
+                    job->devices.count);
+    return STATUS_OK;
+}
+
+static const Traffic *host_traffic(Arena *arena, const Cluster *cluster, int32_t device, bool to_host) {
+    Route route = cluster_host_route(cluster, device, to_host);
+    bool is_free = route.latency_ns == 0;
+    for (int32_t i = 0; i < route.count; i++)
+        is_free &= isinf(cluster->links.items[route.links[i]].bandwidth) != 0;
+    return is_free ? NULL : traffic_of_route(arena, cluster, route);
+}
+
+Status lower(Arena *arena, const Trace *trace, const Plan *plan, const Cluster *cluster, Job *job, TextVec *notes,
+             Error *error) {
+    *job = (Job){.cluster = cluster};
+    Lowering lowering = {arena, arena_child_new(arena), trace, plan, job, notes,
+                         .ranks = MIN(trace->ranks.count, plan->devices)};
+    Program *programs = ARENA_NEW(arena, Program, lowering.ranks);
+    for (int32_t i = 0; i < plan->devices; i++)
+        VEC_PUSH(arena, job->devices,
+                 (Assignment){&programs[i % lowering.ranks], host_traffic(arena, cluster, i, true),
+                              host_traffic(arena, cluster, i, false)});
+    TRY(match_collectives(&lowering, error));
+    if (plan->view == VIEW_GRAPH) {
+        IntVec steps = {0};
+        TRY(choose_steps(&lowering, &steps, error));
+        for (int32_t rank = 0; rank < lowering.ranks; rank++)
+            TRY(lower_graph(&lowering, rank, steps, &programs[rank], error));
+        job->rounds = plan->steps ? plan->steps : steps.count;
+    } else {
+        for (int32_t rank = 0; rank < lowering.ranks; rank++)
+            TRY(lower_timeline(&lowering, rank, &programs[rank], error));
+        TRY(count_timeline_rounds(&lowering, programs, error));
+    }
+    arena_child_free(lowering.scratch);
+    return check_size(job, programs, lowering.ranks, error);
+}

@@ -1,0 +1,65 @@
+// What the parts of the lowering share.
+#pragma once
+
+#include "lower/lower.h"
+
+// The devices of a collective, and its traffic by algorithm once that is needed.
+typedef struct {
+    IntVec devices;
+    const Traffic *traffic[ALGORITHM_AUTO];
+} Circle;
+
+typedef struct {
+    Arena *arena, *scratch;
+    const Trace *trace;
+    const Plan *plan;
+    Job *job;
+    TextVec *notes;
+    int32_t ranks;            // those of the trace that are played
+    int32_t **collective_of;  // for each rank: the job's collective for each activity or operator, by the view
+    int64_t *clock_offset_ns; // for each rank: when its recording began
+    VEC(Circle) circles;
+    IdMap circle_by_hash;
+    IntVec reductions; // DDP's collectives, by their order in the first rank's program
+} Lowering;
+
+// matching.c: fills collective_of and clock_offset_ns.
+Status match_collectives(Lowering *lowering, Error *error);
+
+// collectives.c: adds one for the devices that play these ranks (for a send, the sender first), and gives its index.
+// `recorded_ns` is its time with no waiting. One that is not `complete` lacks members, and keeps that time.
+typedef struct {
+    const char *name;
+    Transfer transfer;
+    IntVec ranks;
+    int64_t recorded_ns;
+    Origin origin;
+    bool complete;
+} Meeting;
+
+Status collective_add_recorded(Lowering *lowering, const Meeting *meeting, int32_t *index, Error *error);
+int32_t collective_add_reduction(Lowering *lowering, int64_t bytes);
+
+// graph.c and timeline.c. `steps` are the steps of the graph to play.
+Status lower_graph(Lowering *lowering, int32_t rank, IntVec steps, Program *program, Error *error);
+Status lower_timeline(Lowering *lowering, int32_t rank, Program *program, Error *error);
+
+// lineage.c: works out which tensors of a finished body can be recomputed, and until when.
+// `repeatable` says of each task of the compute lane whether it can be run again.
+void lineage_add(Arena *arena, const Program *program, Body *body, const bool *repeatable);
+
+static inline const char *lowering_text(const Lowering *lowering, Name name) {
+    return names_text(lowering->trace->names, name);
+}
+
+// Ranks that were written with different batches keep their own.
+static inline int32_t lowering_microbatch(const Lowering *lowering, int32_t rank) {
+    return lowering->plan->microbatch ? lowering->plan->microbatch : lowering->trace->ranks.items[rank].batch;
+}
+
+// Waits are added before their task is, and so stay together.
+static inline void task_add_wait(Arena *arena, Body *body, Task *task, Wait wait) {
+    if (task->wait_count++ == 0)
+        task->first_wait = body->waits.count;
+    VEC_PUSH(arena, body->waits, wait);
+}

@@ -1,0 +1,182 @@
+#include "plan/plan.h"
+
+#include "trace/facts.h"
+
+const char *const VIEW_NAMES[] = {"auto", "timeline", "graph", NULL};
+static const char *const ALGORITHM_NAMES[] = {"ring", "tree", "auto", NULL};
+static const char *const BUCKET_MEMORY_NAMES[] = {"auto", "views", "copies", NULL};
+
+// The bucket sizes are the defaults of PyTorch's DistributedDataParallel.
+static const Field PARALLEL_FIELDS[] = {
+    {"data", MEMBER(Parallel, data), .help = "replicas", .low = 1, .high = MAX_DEVICES},
+    {"pipeline", MEMBER(Parallel, pipeline), .help = "stages", .initial = 1, .low = 1},
+    {"tensor", MEMBER(Parallel, tensor), .help = "shards of each layer", .initial = 1, .low = 1},
+    {"microbatches", MEMBER(Parallel, microbatches), .help = "for each replica and step", .initial = 1, .low = 1,
+     .high = 65536},
+    {"collective", MEMBER(Parallel, collective), .help = "the all-reduce's algorithm", .choices = ALGORITHM_NAMES},
+    {"first_bucket", MEMBER(Parallel, first_bucket_bytes), UNIT_BYTES, "the first gradient bucket closes at this size",
+     .initial = 1 << 20},
+    {"bucket", MEMBER(Parallel, bucket_bytes), UNIT_BYTES, "the others close at this size", .initial = 25 << 20},
+    {"buckets", MEMBER(Parallel, buckets), .help = "whether buckets take memory", .choices = BUCKET_MEMORY_NAMES},
+};
+const Schema PARALLEL_SCHEMA = SCHEMA(Parallel, PARALLEL_FIELDS);
+
+#define HOW_TO_RECORD "torch.profiler.profile(record_shapes=True, profile_memory=True"
+
+typedef struct {
+    Arena *arena;
+    const Request *request;
+    const Trace *trace;
+    const Cluster *cluster;
+    const Place *root;
+    Place parallel;
+    TextVec *notes;
+    Plan *plan;
+    RankFacts facts; // of all ranks together
+    bool is_recorded;
+} Planning;
+
+static void gather_facts(Planning *planning) {
+    const Trace *trace = planning->trace;
+    RankFacts *all = &planning->facts;
+    *all = (RankFacts){.has_gradients = true, .has_dataflow = true, .follows_batch = true, .steps = INT32_MAX};
+    for (int32_t i = 0; i < trace->ranks.count; i++) {
+        RankFacts facts = rank_facts(planning->arena, &trace->ranks.items[i]);
+        all->collectives += facts.collectives;
+        all->group_size = MAX(all->group_size, facts.group_size);
+        all->steps = MIN(all->steps, facts.steps);
+        all->has_backward |= facts.has_backward;
+        all->has_gradients &= facts.has_gradients;
+        all->has_dataflow &= facts.has_dataflow;
+        all->follows_batch &= facts.follows_batch;
+    }
+    planning->is_recorded = trace->ranks.items[0].timeline.activities.count > 0;
+    planning->plan->recorded_size = MAX(MAX(trace->ranks.count, trace->ranks.items[0].world_size), all->group_size);
+}
+
+static Status settle_size(const Planning *planning, Error *error) {
+    const Parallel *asked = &planning->request->parallel;
+    Plan *plan = planning->plan;
+    int32_t available = planning->cluster->devices.count;
+    Place data = place_key(&planning->parallel, "data");
+    if (asked->pipeline > 1 || asked->tensor > 1)
+        return BAD_AT(&planning->parallel, error,
+                      "this version simulates data parallelism only; leave \"pipeline\" and \"tensor\" at 1");
+    if (asked->data > available)
+        return BAD_AT(&data, error, "is %d, and the cluster has %d GPU%s; lower it or add GPUs", asked->data, available,
+                      text_plural(available));
+    plan->devices = asked->data ? asked->data : available;
+    bool as_recorded = !asked->data && plan->devices == planning->trace->ranks.count;
+    plan->job_size = as_recorded ? plan->recorded_size : plan->devices;
+    plan->parallel.data = plan->job_size == plan->devices ? plan->devices : 0;
+    if (plan->devices < available)
+        notes_add(planning->arena, planning->notes, "The job uses the first %d of the cluster's %d GPUs.",
+                  plan->devices, available);
+    return STATUS_OK;
+}
+
+static Status settle_communication(const Planning *planning, Error *error) {
+    const RankFacts *facts = &planning->facts;
+    Plan *plan = planning->plan;
+    int32_t ranks = planning->trace->ranks.count;
+    Place cluster = place_key(planning->root, "cluster");
+    plan->uses_links = planning->cluster->has_peer_links && facts->collectives > 0;
+    if (plan->uses_links && plan->job_size > plan->devices)
+        return BAD_AT(&cluster, error,
+                      "has links for %d GPU%s, and the recorded job has %d ranks; describe all %d, or set "
+                      "\"parallel.data\" for a smaller job",
+                      plan->devices, text_plural(plan->devices), plan->job_size, plan->job_size);
+    if (facts->collectives > 0 && ranks < plan->recorded_size)
+        notes_add(planning->arena, planning->notes,
+                  "Only %d of the job's %d ranks %s recorded, so its collectives' recorded times may include waiting "
+                  "for the others.",
+                  ranks, plan->recorded_size, ranks == 1 ? "was" : "were");
+    bool replays_ranks = planning->is_recorded && plan->devices == ranks;
+    plan->reduces_gradients = facts->collectives == 0 && facts->has_backward && plan->devices > 1 && !replays_ranks;
+    if (plan->reduces_gradients && planning->is_recorded && !facts->has_gradients)
+        return BAD_AT(&cluster, error,
+                      "data parallelism needs the gradients' sizes, and the trace has none; record it with " HOW_TO_RECORD
+                      ")");
+    if (plan->reduces_gradients && facts->has_gradients && !planning->cluster->has_peer_links)
+        notes_add(planning->arena, planning->notes,
+                  "The cluster describes no links, so reducing the gradients takes no time.");
+    if (planning->is_recorded && facts->collectives == 0 && !facts->has_backward && !replays_ranks)
+        notes_add(planning->arena, planning->notes,
+                  "The trace shows no backward pass, so the replicas exchange nothing.");
+    if (plan->parallel.buckets == BUCKETS_AUTO)
+        plan->parallel.buckets = planning->is_recorded ? BUCKETS_COPIES : BUCKETS_VIEWS;
+    return STATUS_OK;
+}
+
+static Status settle_batch(const Planning *planning, Error *error) {
+    Plan *plan = planning->plan;
+    int64_t batch = planning->request->batch;
+    int32_t recorded = planning->trace->ranks.items[0].batch;
+    int64_t parts = (int64_t)plan->job_size * plan->parallel.microbatches;
+    Place at = place_key(planning->root, "batch");
+    plan->microbatch = recorded;
+    for (int32_t i = 1; i < planning->trace->ranks.count; i++) {
+        if (planning->trace->ranks.items[i].batch != recorded)
+            plan->microbatch = recorded = 0;
+    }
+    if (batch == 0)
+        return STATUS_OK;
+    if (recorded == 0)
+        return BAD_AT(&at, error, "the trace's own batch is not known; state it with `dryepoch import --batch N`");
+    if (batch % parts != 0)
+        return BAD_AT(&at, error, "%lld samples do not divide over %d replica%s of %d microbatch%s; use a multiple of %lld",
+                      (long long)batch, plan->job_size, text_plural(plan->job_size), plan->parallel.microbatches,
+                      plan->parallel.microbatches == 1 ? "" : "es", (long long)parts);
+    plan->microbatch = (int32_t)(batch / parts);
+    if (plan->microbatch != recorded && !planning->facts.follows_batch)
+        return BAD_AT(&at, error,
+                      "makes microbatches of %d samples, and the trace's times hold for %d only; use %lld, change "
+                      "\"parallel.microbatches\", or record that batch",
+                      plan->microbatch, recorded, (long long)(recorded * parts));
+    return STATUS_OK;
+}
+
+// NULL if the timeline can serve.
+static const char *why_graph(const Planning *planning) {
+    const Plan *plan = planning->plan;
+    if (!planning->is_recorded)
+        return "a trace with no timeline";
+    if (planning->request->has_memory_policy)
+        return "a memory policy";
+    if (plan->reduces_gradients)
+        return "adding data parallelism";
+    if (plan->parallel.microbatches > 1)
+        return "gradient accumulation";
+    return plan->microbatch && plan->microbatch != planning->trace->ranks.items[0].batch ? "another batch" : NULL;
+}
+
+static Status settle_view(const Planning *planning, Error *error) {
+    const Request *request = planning->request;
+    Plan *plan = planning->plan;
+    Place view = place_key(planning->root, "view");
+    Place policies = place_key(planning->root, "policies");
+    if (request->has_memory_policy && !planning->facts.has_dataflow)
+        return BAD_AT(&policies, error,
+                      "a memory policy needs each operator's tensors, and the trace has none; record one with " HOW_TO_RECORD
+                      ", execution_trace_observer=...) and give both of its files");
+    const char *reason = why_graph(planning);
+    if (reason && request->view == VIEW_TIMELINE)
+        return BAD_AT(&view, error, "%s needs the graph; remove \"view\"", reason);
+    plan->needs_dataflow = request->names_memory_policy && planning->facts.has_dataflow;
+    plan->view = request->view != VIEW_AUTO ? request->view : reason || plan->needs_dataflow ? VIEW_GRAPH : VIEW_TIMELINE;
+    if (plan->view == VIEW_GRAPH && planning->facts.steps == 0)
+        return BAD_AT(planning->root, error, "%s needs operators, and the trace has none; give \"ops\"",
+                      reason ? reason : "the graph view");
+    return STATUS_OK;
+}
+
+Status plan_make(Arena *arena, const Request *request, const Trace *trace, const Cluster *cluster, const Place *place,
+                 Plan *plan, TextVec *notes, Error *error) {
+    *plan = (Plan){.parallel = request->parallel, .steps = request->steps};
+    Planning planning = {arena, request, trace, cluster, place, place_key(place, "parallel"), notes, .plan = plan};
+    gather_facts(&planning);
+    TRY(settle_size(&planning, error));
+    TRY(settle_communication(&planning, error));
+    TRY(settle_batch(&planning, error));
+    return settle_view(&planning, error);
+}

@@ -1,0 +1,94 @@
+#include "trace/facts.h"
+
+typedef struct {
+    int64_t start_ns, end_ns;
+} Interval;
+
+static int by_start(const void *a, const void *b) {
+    const Interval *first = a;
+    const Interval *second = b;
+    return first->start_ns != second->start_ns ? COMPARE(first->start_ns, second->start_ns)
+                                               : COMPARE(first->end_ns, second->end_ns);
+}
+
+typedef VEC(Interval) IntervalVec;
+
+// Leaves their union, in order.
+static void unite(IntervalVec *intervals) {
+    VEC_SORT(*intervals, by_start);
+    int32_t count = 0;
+    for (int32_t i = 0; i < intervals->count; i++) {
+        Interval next = intervals->items[i];
+        if (count > 0 && next.start_ns <= intervals->items[count - 1].end_ns)
+            intervals->items[count - 1].end_ns = MAX(intervals->items[count - 1].end_ns, next.end_ns);
+        else
+            intervals->items[count++] = next;
+    }
+    intervals->count = count;
+}
+
+const int64_t *timeline_overlaps(Arena *arena, const Timeline *timeline) {
+    const Activity *activities = timeline->activities.items;
+    IntervalVec busy = {0};
+    for (int32_t i = 0; i < timeline->activities.count; i++) {
+        if (activities[i].kind == ACTIVITY_COLLECTIVE)
+            VEC_PUSH(arena, busy, (Interval){activities[i].start_ns, activity_end_ns(&activities[i])});
+    }
+    unite(&busy);
+    int64_t *overlap_ns = ARENA_NEW(arena, int64_t, timeline->activities.count);
+    int32_t *next_of_track = ARENA_NEW(arena, int32_t, timeline->tracks.count);
+    for (int32_t i = 0; i < timeline->activities.count; i++) {
+        int32_t *next = &next_of_track[activities[i].track];
+        int64_t end_ns = activity_end_ns(&activities[i]);
+        while (*next < busy.count && busy.items[*next].end_ns <= activities[i].start_ns)
+            ++*next;
+        for (int32_t j = *next; j < busy.count && busy.items[j].start_ns < end_ns; j++)
+            overlap_ns[i] += MIN(end_ns, busy.items[j].end_ns) - MAX(activities[i].start_ns, busy.items[j].start_ns);
+    }
+    return overlap_ns;
+}
+
+static void measure_timeline(Arena *arena, const Rank *rank, RankFacts *facts) {
+    IntervalVec work = {0};
+    int64_t first_boundary_ns = NONE;
+    for (int32_t i = 0; i < rank->timeline.activities.count; i++) {
+        const Activity *activity = &rank->timeline.activities.items[i];
+        if (activity_is_device_work(rank, activity))
+            VEC_PUSH(arena, work, (Interval){activity->start_ns, activity_end_ns(activity)});
+        bool is_collective = activity->kind == ACTIVITY_COLLECTIVE;
+        facts->kernels += activity->kind == ACTIVITY_KERNEL || (is_collective && !rank->on_cpu);
+        facts->collectives += is_collective;
+        facts->copies += activity->kind >= ACTIVITY_MEMSET && !is_collective;
+        facts->group_size = MAX(facts->group_size, activity->transfer.group_size);
+        if (activity->kind == ACTIVITY_STEP) {
+            first_boundary_ns = first_boundary_ns == NONE ? activity->start_ns : first_boundary_ns;
+            facts->steps_ns = activity->start_ns - first_boundary_ns;
+        }
+    }
+    unite(&work);
+    for (int32_t i = 0; i < work.count; i++) {
+        facts->busy_ns += work.items[i].end_ns - work.items[i].start_ns;
+        facts->span_ns = work.items[i].end_ns - work.items[0].start_ns;
+    }
+    arena_release(work.items);
+}
+
+RankFacts rank_facts(Arena *arena, const Rank *rank) {
+    const Graph *graph = &rank->graph;
+    RankFacts facts = {.steps = graph_step_count(graph)};
+    measure_timeline(arena, rank, &facts);
+    bool is_measured = false;
+    for (const Op *op = graph->ops.items; op && op < graph->ops.items + graph->ops.count; op++) {
+        facts.collectives += op->kind == OP_COLLECTIVE && rank->timeline.activities.count == 0;
+        facts.group_size = MAX(facts.group_size, op->transfer.group_size);
+        facts.layers = op->layer < INT32_MAX ? MAX(facts.layers, op->layer + 1) : INT32_MAX;
+        facts.has_backward |= op->phase == PHASE_BACKWARD;
+        facts.has_dataflow |= op_shows_dataflow(op);
+        facts.follows_batch |= op->time_per_sample_ns > 0;
+        is_measured |= op->origin != ORIGIN_GIVEN;
+    }
+    facts.follows_batch |= !is_measured;
+    for (int32_t i = 0; i < graph->tensors.count; i++)
+        facts.has_gradients |= graph->tensors.items[i].kind == TENSOR_GRADIENT;
+    return facts;
+}
