@@ -112,6 +112,18 @@ Status output_open(Arena *arena, const char *path, Output **opened, Error *error
     return STATUS_OK;
 }
 
+Status output_check(Arena *arena, const char *path, const char *const *inputs, int32_t input_count, Error *error) {
+    for (int32_t i = 0; i < input_count; i++) {
+        if (path_same_file(path, inputs[i]))
+            return FAIL(error, STATUS_BAD_INPUT, "%s: is one of the inputs; name another file to write", path);
+    }
+    Arena *scratch = arena_child_new(arena);
+    Output *output = NULL;
+    Status status = output_open(scratch, path, &output, error);
+    arena_child_free(scratch);
+    return status;
+}
+
 Status output_finish(Output *output, Error *error) {
     FILE *stream = output->stream;
     if (!stream)

@@ -27,6 +27,8 @@ typedef struct {
     char *temporary;
 } Output;
 
+// Fails if `path` cannot be written, or is one of a command's inputs. Leaves nothing behind.
+Status output_check(Arena *arena, const char *path, const char *const *inputs, int32_t input_count, Error *error);
 Status output_open(Arena *arena, const char *path, Output **output, Error *error);
 // Checks every write so far and puts the bytes on disk. Finish all of a command's outputs before committing any.
 Status output_finish(Output *output, Error *error);

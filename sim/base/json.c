@@ -1,5 +1,6 @@
 #include "base/json.h"
 
+#include <math.h>
 #include <stdarg.h>
 
 #include "base/files.h"
@@ -141,6 +142,10 @@ const char *json_type_name(const cJSON *json) {
 const char *json_text_or(const cJSON *object, const char *key, const char *otherwise) {
     const cJSON *member = cJSON_GetObjectItemCaseSensitive(object, key);
     return cJSON_IsString(member) ? member->valuestring : otherwise;
+}
+
+int64_t json_integer(const cJSON *json, int64_t otherwise) {
+    return json && cJSON_IsNumber(json) && fabs(json->valuedouble) <= 0x1p62 ? (int64_t)json->valuedouble : otherwise;
 }
 
 double json_number_or(const cJSON *object, const char *key, double otherwise) {

@@ -50,6 +50,8 @@ void json_syntax_error(const char *file, TextPosition start, const char *text, s
 const char *json_type_name(const cJSON *json);
 // A member's text or number, or `otherwise` if it is missing or something else.
 const char *json_text_or(const cJSON *object, const char *key, const char *otherwise);
+// A number, rounded toward 0; `otherwise` for anything else, and beyond ±2^62.
+int64_t json_integer(const cJSON *json, int64_t otherwise);
 double json_number_or(const cJSON *object, const char *key, double otherwise);
 
 // Building. `key` is NULL when `parent` is an array. Numbers that are not finite become null.

@@ -91,3 +91,19 @@ void notes_add(Arena *arena, TextVec *notes, const char *format, ...) {
     }
     VEC_PUSH(arena, *notes, note);
 }
+
+void prose_add(Prose *prose, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = format_list(prose->arena, format, arguments);
+    va_end(arguments);
+    // The NUL stays beyond the count.
+    for (size_t i = 0, size = strlen(text) + 1; i < size; i++)
+        VEC_PUSH(prose->arena, prose->letters, text[i]);
+    prose->letters.count--;
+    arena_release(text);
+}
+
+const char *prose_text(const Prose *prose) {
+    return prose->letters.items ? prose->letters.items : "";
+}

@@ -34,3 +34,12 @@ void text_suggest(Error *error, const char *word, const char *const *choices, in
 
 // Adds a note unless it is there already.
 void notes_add(Arena *arena, TextVec *notes, const char *format, ...) PRINTF_LIKE(3);
+
+// Text that grows at its end. Start with {.arena = arena}.
+typedef struct {
+    Arena *arena;
+    VEC(char) letters;
+} Prose;
+
+void prose_add(Prose *prose, const char *format, ...) PRINTF_LIKE(2);
+const char *prose_text(const Prose *prose);

@@ -67,8 +67,8 @@ Status recompute_choose(Engine *engine, LaneRun *lane, const Task **task, Error 
 void recompute_start(Engine *engine, const LaneRun *lane) {
     DeviceRun *device = lane->device;
     const ProgramTensor *tensor = &device->program->tensors.items[VEC_LAST(device->memory.frames).target];
-    Decision decision = {engine->now_ns, device->index, engine_step(engine), DECISION_RECOMPUTE, tensor,
-                         lane_next_task(lane)->name};
+    Decision decision = {engine->now_ns,     device->index, engine_step(engine),
+                         DECISION_RECOMPUTE, tensor,        lane_next_task(lane)->name};
     device->outcome->recomputations++;
     OBSERVE(engine, on_decision, &decision);
 }

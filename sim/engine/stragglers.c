@@ -81,9 +81,10 @@ void spell_update(Engine *engine, Spell *spell) {
     int64_t occasion = holds ? find_occasion(engine, spell, &change_ns) : NONE;
     if (change_ns < HORIZON_NS)
         events_set(&engine->events, &spell->timer, change_ns);
-    spell->factor = occasion == NONE ? 1
-                                     : at_least(1, random_draw(key_of(engine, spell, PURPOSE_STRAGGLER_SLOWDOWN, occasion),
-                                                               &spell->straggler->slowdown));
+    spell->factor = occasion == NONE
+                        ? 1
+                        : at_least(1, random_draw(key_of(engine, spell, PURPOSE_STRAGGLER_SLOWDOWN, occasion),
+                                                  &spell->straggler->slowdown));
     DeviceRun *device = spell->device;
     double slowdown = 1;
     for (const Spell *other = device->spells; other; other = other->next)
@@ -131,7 +132,13 @@ void stragglers_start(Engine *engine) {
         for (int32_t position = 0; position < straggler->targets.count; position++) {
             DeviceRun *device = &engine->devices[straggler->targets.items[position]];
             Spell *spell = &spells[position];
-            *spell = (Spell){straggler, i, position, device, device->spells, 1, .until_ns = straggler->window.from_ns,
+            *spell = (Spell){straggler,
+                             i,
+                             position,
+                             device,
+                             device->spells,
+                             1,
+                             .until_ns = straggler->window.from_ns,
                              .timer = {TIMER_SPELL, 0, spell}};
             device->spells = spell;
             VEC_PUSH(engine->arena, engine->spells, spell);

@@ -25,7 +25,8 @@ BucketVec buckets_pack(const Lowering *lowering, const Graph *graph, const Progr
                 continue;
             idmap_put(lowering->scratch, &ready_at, gradient, NONE);
             open = (Bucket){op + 1, ops[op].layer, open.bytes + program->tensors.items[gradient].bytes, NONE};
-            if (open.bytes > 0 && open.bytes >= (buckets.count ? parallel->bucket_bytes : parallel->first_bucket_bytes)) {
+            if (open.bytes > 0 &&
+                open.bytes >= (buckets.count ? parallel->bucket_bytes : parallel->first_bucket_bytes)) {
                 VEC_PUSH(lowering->scratch, buckets, open);
                 open.bytes = 0;
             }

@@ -98,7 +98,8 @@ Status collective_add_recorded(Lowering *lowering, const Meeting *meeting, int32
     if (plan->uses_links)
         notes_add(lowering->arena, lowering->notes,
                   "Collectives whose other ranks are not in the trace keep their recorded times, whatever the links.");
-    Collective collective = {circle->devices.count, NULL, meeting->transfer.bytes, meeting->recorded_ns, meeting->origin};
+    Collective collective = {circle->devices.count, NULL, meeting->transfer.bytes, meeting->recorded_ns,
+                             meeting->origin};
     if (is_resized && plan->recorded_size > 1) {
         double ratio = collective_volume(kind, plan->job_size) / collective_volume(kind, plan->recorded_size);
         collective.fixed_ns = llround((double)collective.fixed_ns * ratio);

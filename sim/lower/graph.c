@@ -17,7 +17,7 @@ typedef struct {
     int32_t buckets_taken;
     // The body being built:
     Body *body;
-    Wait *finish_of; // for each operator; `done` is 0 if it is not in this body
+    Wait *finish_of;                // for each operator; `done` is 0 if it is not in this body
     IdMap side_reader, side_writer; // each tensor's latest operator of that kind on another lane
     VEC(bool) repeatable;
 } Building;
@@ -93,8 +93,10 @@ static bool await_accesses(Building *building, int32_t index, Task *task) {
 }
 
 static Task task_of_op(const Building *building, int32_t index) {
-    static const TaskKind KINDS[] = {[OP_COMPUTE] = TASK_COMPUTE,       [OP_COPY_IN] = TASK_COPY_IN,
-                                     [OP_COPY_OUT] = TASK_COPY_OUT,     [OP_SYNC] = TASK_WAIT,
+    static const TaskKind KINDS[] = {[OP_COMPUTE] = TASK_COMPUTE,
+                                     [OP_COPY_IN] = TASK_COPY_IN,
+                                     [OP_COPY_OUT] = TASK_COPY_OUT,
+                                     [OP_SYNC] = TASK_WAIT,
                                      [OP_COLLECTIVE] = TASK_COLLECTIVE};
     const Lowering *lowering = building->lowering;
     const Op *op = &building->graph->ops.items[index];
@@ -102,7 +104,8 @@ static Task task_of_op(const Building *building, int32_t index) {
     bool launches_nothing = op->kind == OP_COMPUTE && op->origin != ORIGIN_GIVEN && work_ns == 0;
     return (Task){.name = lowering_text(lowering, op->name),
                   .kind = launches_nothing ? TASK_WAIT : KINDS[op->kind],
-                  .flags = (op->kind == OP_COMPUTE ? TASK_IS_OPERATOR : 0) | (op->transfer.pageable ? TASK_PAGEABLE : 0),
+                  .flags =
+                      (op->kind == OP_COMPUTE ? TASK_IS_OPERATOR : 0) | (op->transfer.pageable ? TASK_PAGEABLE : 0),
                   .phase = op->phase,
                   .origin = op->origin,
                   .layer = op->layer,
@@ -149,8 +152,12 @@ static void add_op(Building *building, int32_t index) {
 }
 
 static void add_reduction(Building *building, const Bucket *bucket) {
-    Task task = {"all_reduce", TASK_COLLECTIVE, .phase = PHASE_BACKWARD, .layer = bucket->layer,
-                 .collective = bucket->collective, .bytes = bucket->bytes};
+    Task task = {"all_reduce",
+                 TASK_COLLECTIVE,
+                 .phase = PHASE_BACKWARD,
+                 .layer = bucket->layer,
+                 .collective = bucket->collective,
+                 .bytes = bucket->bytes};
     await_lane(building, &task, COMPUTE_LANE);
     await_op(building, &task, bucket->before_op - 1);
     add_task(building, building->reduction_lane, task, false);
@@ -158,8 +165,8 @@ static void add_reduction(Building *building, const Bucket *bucket) {
 
 // Recorded gradient reductions are skipped until the last microbatch, as under DDP's no_sync.
 static bool runs_in_each_pass(const Op *op) {
-    return op->phase != PHASE_UPDATE &&
-           !(op->kind == OP_COLLECTIVE && op->phase == PHASE_BACKWARD && op->transfer.collective == COLLECTIVE_ALL_REDUCE);
+    return op->phase != PHASE_UPDATE && !(op->kind == OP_COLLECTIVE && op->phase == PHASE_BACKWARD &&
+                                          op->transfer.collective == COLLECTIVE_ALL_REDUCE);
 }
 
 static const Body *build_body(Building *building, Stretch stretch, int32_t step, int32_t first_op, int32_t end_op,
@@ -225,10 +232,10 @@ static Status add_round(Building *building, int32_t first_op, int32_t end_op, in
 Status lower_graph(Lowering *lowering, int32_t rank, IntVec steps, Program *program, Error *error) {
     const Rank *recorded = &lowering->trace->ranks.items[rank];
     const Graph *graph = &recorded->graph;
-    Building building = {lowering, lowering->arena, rank, graph, program,
-                         .finish_of = ARENA_NEW(lowering->scratch, Wait, graph->ops.count)};
-    TRY(lifetimes_new(lowering->arena, lowering->scratch, lowering->trace->names, graph, lowering_microbatch(lowering, rank), program,
-                      &building.lifetimes, error));
+    Building building = {lowering, lowering->arena, rank,
+                         graph,    program,         .finish_of = ARENA_NEW(lowering->scratch, Wait, graph->ops.count)};
+    TRY(lifetimes_new(lowering->arena, lowering->scratch, lowering->trace->names, graph,
+                      lowering_microbatch(lowering, rank), program, &building.lifetimes, error));
     add_lanes(&building);
     int64_t bucket_bytes = 0;
     for (int32_t i = 0, end_op = 0; i < steps.count; i++) {
@@ -240,6 +247,7 @@ Status lower_graph(Lowering *lowering, int32_t rank, IntVec steps, Program *prog
         TRY(add_round(&building, first_op, end_op, &bucket_bytes, error));
     }
     if (bucket_bytes > 0 && lowering->plan->parallel.buckets == BUCKETS_COPIES)
-        VEC_PUSH(lowering->arena, program->tensors, (ProgramTensor){"DDP's buckets", bucket_bytes, TENSOR_GRADIENT, 0, true});
+        VEC_PUSH(lowering->arena, program->tensors,
+                 (ProgramTensor){"DDP's buckets", bucket_bytes, TENSOR_GRADIENT, 0, true});
     return buckets_check_complete(lowering, rank, building.buckets_taken, error);
 }

@@ -45,7 +45,12 @@ Status lifetimes_new(Arena *arena, Arena *scratch, const Names *names, const Gra
                      Program *program, Lifetimes **lifetimes, Error *error) {
     int32_t steps = graph_step_count(graph);
     Lifetimes *made = *lifetimes = ARENA_NEW(scratch, Lifetimes, 1);
-    *made = (Lifetimes){arena, scratch, graph, program, microbatch, .lives = ARENA_NEW(scratch, Life, graph->tensors.count),
+    *made = (Lifetimes){arena,
+                        scratch,
+                        graph,
+                        program,
+                        microbatch,
+                        .lives = ARENA_NEW(scratch, Life, graph->tensors.count),
                         .of_step = ARENA_NEW(scratch, IntVec, steps)};
     survey(made);
     double total_bytes = 0;
@@ -101,7 +106,8 @@ static void add_access(Lifetimes *lifetimes, const Access *access, Body *body, T
     Life *life = &lifetimes->lives[access->target];
     UseMode mode = MODES[access->mode];
     if (!life->is_touched) {
-        *life = (Life){life->creator, life->last_op, life->is_read, life->is_freed, NONE, NONE, NONE, .is_touched = true};
+        *life =
+            (Life){life->creator, life->last_op, life->is_read, life->is_freed, NONE, NONE, NONE, .is_touched = true};
         VEC_PUSH(lifetimes->scratch, lifetimes->touched, access->target);
     }
     if (task->use_count == 0 || life->last_use < task->first_use) {
@@ -120,7 +126,8 @@ static void add_access(Lifetimes *lifetimes, const Access *access, Body *body, T
 
 void lifetimes_add_op(Lifetimes *lifetimes, int32_t op, Body *body, Task *task, bool on_side_lane) {
     const Op *described = &lifetimes->graph->ops.items[op];
-    double workspace_bytes = (double)described->workspace_bytes + described->workspace_per_sample * lifetimes->microbatch;
+    double workspace_bytes =
+        (double)described->workspace_bytes + described->workspace_per_sample * lifetimes->microbatch;
     task->workspace_bytes = llround(MIN(workspace_bytes, MAX_BYTES));
     lifetimes->program->releases_on_side_lanes |= on_side_lane && task->workspace_bytes > 0;
     for (int32_t i = 0; i < described->access_count; i++) {
@@ -133,8 +140,8 @@ void lifetimes_add_op(Lifetimes *lifetimes, int32_t op, Body *body, Task *task, 
 static bool ends_here(const Lifetimes *lifetimes, int32_t tensor, Stretch stretch, int32_t next_op) {
     const Life *life = &lifetimes->lives[tensor];
     const Tensor *described = &lifetimes->graph->tensors.items[tensor];
-    bool is_last = stretch == STRETCH_WHOLE || stretch == STRETCH_LAST ||
-                   (stretch == STRETCH_OPENING && life->last_op < next_op);
+    bool is_last =
+        stretch == STRETCH_WHOLE || stretch == STRETCH_LAST || (stretch == STRETCH_OPENING && life->last_op < next_op);
     if (life->creator == NONE)
         return life->is_freed_here && (is_last || !life->is_read);
     if (described->keep || described->kind == TENSOR_GRADIENT)

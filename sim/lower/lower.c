@@ -14,8 +14,9 @@ static Status choose_steps(const Lowering *lowering, IntVec *steps, Error *error
     for (int32_t rank = 0; rank < lowering->ranks; rank++) {
         const Graph *graph = &ranks[rank].graph;
         if (graph_step_count(graph) != count)
-            return FAIL(error, STATUS_BAD_INPUT, "rank %d has %d steps and rank %d has %d; record the same steps on all",
-                        ranks[0].rank, count, ranks[rank].rank, graph_step_count(graph));
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "rank %d has %d steps and rank %d has %d; record the same steps on all", ranks[0].rank, count,
+                        ranks[rank].rank, graph_step_count(graph));
         for (int32_t i = 0; i < graph->ops.count; i++) {
             if (op_shows_dataflow(&graph->ops.items[i]) && ranks_showing[graph->ops.items[i].step] == rank)
                 ranks_showing[graph->ops.items[i].step]++;
@@ -27,10 +28,11 @@ static Status choose_steps(const Lowering *lowering, IntVec *steps, Error *error
             VEC_PUSH(lowering->scratch, *steps, step);
     }
     if (steps->count == 0)
-        return FAIL(error, STATUS_BAD_INPUT, "the ranks' execution traces cover different steps; record the same on all");
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "the ranks' execution traces cover different steps; record the same on all");
     if (steps->count < count)
-        notes_add(lowering->arena, lowering->notes, "Only the %d of %d recorded steps whose tensors are known are played.",
-                  steps->count, count);
+        notes_add(lowering->arena, lowering->notes,
+                  "Only the %d of %d recorded steps whose tensors are known are played.", steps->count, count);
     return STATUS_OK;
 }
 
@@ -51,7 +53,8 @@ static Status count_timeline_rounds(const Lowering *lowering, const Program *pro
     int32_t recorded = steps_in_round(&programs[0]);
     for (int32_t rank = 1; rank < lowering->ranks; rank++) {
         if (steps_in_round(&programs[rank]) != recorded)
-            return FAIL(error, STATUS_BAD_INPUT, "rank %d has %d steps and rank %d has %d; record the same steps on all",
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "rank %d has %d steps and rank %d has %d; record the same steps on all",
                         lowering->trace->ranks.items[0].rank, recorded, lowering->trace->ranks.items[rank].rank,
                         steps_in_round(&programs[rank]));
     }
@@ -69,7 +72,8 @@ static Status check_size(const Job *job, const Program *programs, int32_t ranks,
     double state = 0;
     for (const Program *program = programs; program < programs + ranks; program++) {
         double cycle = 0;
-        for (const Round *round = program->rounds.items; round < program->rounds.items + program->rounds.count; round++) {
+        for (const Round *round = program->rounds.items; round < program->rounds.items + program->rounds.count;
+             round++) {
             for (int32_t call = 0; call < round->count; call++) {
                 for (int32_t lane = 0; lane < program->lanes.count; lane++)
                     cycle += round->items[call].body->tasks[lane].count;
@@ -102,8 +106,8 @@ static const Traffic *host_traffic(Arena *arena, const Cluster *cluster, int32_t
 Status lower(Arena *arena, const Trace *trace, const Plan *plan, const Cluster *cluster, Job *job, TextVec *notes,
              Error *error) {
     *job = (Job){.cluster = cluster};
-    Lowering lowering = {arena, arena_child_new(arena), trace, plan, job, notes,
-                         .ranks = MIN(trace->ranks.count, plan->devices)};
+    Lowering lowering = {
+        arena, arena_child_new(arena), trace, plan, job, notes, .ranks = MIN(trace->ranks.count, plan->devices)};
     Program *programs = ARENA_NEW(arena, Program, lowering.ranks);
     for (int32_t i = 0; i < plan->devices; i++)
         VEC_PUSH(arena, job->devices,

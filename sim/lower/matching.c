@@ -1,5 +1,5 @@
-// Which collectives of different ranks are one and the same. The ranks of a group issue its collectives in one order, so
-// the nth match; recordings may start and end a few apart, and their clocks need not agree.
+// Which collectives of different ranks are one and the same. The ranks of a group issue its collectives in one order,
+// so the nth match; recordings may start and end a few apart, and their clocks need not agree.
 #include <math.h>
 
 #include "base/stats.h"
@@ -103,7 +103,8 @@ static double misfit_ns(const Matching *matching, const Member *longest, const M
     for (int32_t i = 0; i < member->occurrences.count; i++) {
         const Occurrence *own = &member->occurrences.items[i];
         const Occurrence *other = &longest->occurrences.items[i + shift];
-        VEC_PUSH(scratch, differences, (double)(other->start_ns + other->duration_ns - own->start_ns - own->duration_ns));
+        VEC_PUSH(scratch, differences,
+                 (double)(other->start_ns + other->duration_ns - own->start_ns - own->duration_ns));
         misfit += same_kind(&own->transfer, &other->transfer) ? 0 : MAX_TIME_NS;
     }
     *offset_ns = samples_quantile(&differences, 0.5, 0);
@@ -136,7 +137,8 @@ static void align_channel(const Matching *matching, Channel *channel, int32_t *c
     int64_t *offsets_ns = matching->lowering->clock_offset_ns;
     const Member *longest = &channel->members.items[channel->longest];
     for (Member *member = channel->members.items; member < channel->members.items + channel->members.count; member++) {
-        int64_t change_ns = offsets_ns[longest->rank] + find_shift(matching, longest, member) - offsets_ns[member->rank];
+        int64_t change_ns =
+            offsets_ns[longest->rank] + find_shift(matching, longest, member) - offsets_ns[member->rank];
         int32_t clock = clock_of[member->rank];
         for (int32_t rank = 0; clock != clock_of[longest->rank] && rank < ranks; rank++) {
             if (clock_of[rank] == clock) {
@@ -157,7 +159,8 @@ static void align_clocks(const Matching *matching) {
     for (int32_t pass = 0; pass < 2; pass++) {
         for (int32_t i = 0; i < matching->channels.count; i++) {
             Channel *channel = &matching->channels.items[i];
-            if (collective_is_point_to_point(channel->members.items[0].occurrences.items[0].transfer.collective) == pass)
+            if (collective_is_point_to_point(channel->members.items[0].occurrences.items[0].transfer.collective) ==
+                pass)
                 align_channel(matching, channel, clock_of);
         }
     }
@@ -190,7 +193,8 @@ static const char *mismatch(const Matching *matching, const Channel *channel, in
         last_start_ns = MAX(last_start_ns, start_ns);
         first_end_ns = MIN(first_end_ns, start_ns + occurrence->duration_ns);
     }
-    if (!matching->is_timed && model->transfer.group == 0 && !collective_is_point_to_point(model->transfer.collective) &&
+    if (!matching->is_timed && model->transfer.group == 0 &&
+        !collective_is_point_to_point(model->transfer.collective) &&
         channel->members.count < matching->lowering->trace->ranks.count)
         return "is missing from another rank";
     return matching->is_timed && last_start_ns > first_end_ns + OVERLAP_TOLERANCE_NS ? "does not overlap" : NULL;

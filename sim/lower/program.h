@@ -115,8 +115,8 @@ enum { COMPUTE_LANE = 0 };
 typedef struct {
     VEC(Lane) lanes;
     VEC(ProgramTensor) tensors;
-    VEC(Round) rounds; // played in a cycle
-    bool has_lags;     // some wait has a lag, so the engine must remember when tasks ended
+    VEC(Round) rounds;           // played in a cycle
+    bool has_lags;               // some wait has a lag, so the engine must remember when tasks ended
     bool releases_on_side_lanes; // so a lane that is short of memory may get some by waiting
 } Program;
 

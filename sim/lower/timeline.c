@@ -78,7 +78,8 @@ static Status add_allocator(Building *building, Error *error) {
                       building->program, &lifetimes, error));
     int32_t *first_node = indices_new(lowering->scratch, graph->ops.count);
     for (int32_t node = building->causes.nodes.count - 1; node >= 0; node--) {
-        const Activity *activity = &building->rank->timeline.activities.items[building->causes.nodes.items[node].activity];
+        const Activity *activity =
+            &building->rank->timeline.activities.items[building->causes.nodes.items[node].activity];
         if (activity->op != NONE && !activity_on_device(activity->kind))
             first_node[activity->op] = node;
     }
@@ -111,8 +112,14 @@ Status lower_timeline(Lowering *lowering, int32_t rank, Program *program, Error 
     const Timeline *timeline = &recorded->timeline;
     Arena *arena = lowering->arena;
     Arena *scratch = arena_child_new(lowering->scratch);
-    Building building = {lowering, arena, rank, recorded, causes_find(scratch, recorded), program,
-                         ARENA_NEW(arena, Body, 1), .step_lane = timeline->tracks.count};
+    Building building = {lowering,
+                         arena,
+                         rank,
+                         recorded,
+                         causes_find(scratch, recorded),
+                         program,
+                         ARENA_NEW(arena, Body, 1),
+                         .step_lane = timeline->tracks.count};
     for (int32_t i = 0; i < timeline->tracks.count; i++) {
         const Track *track = &timeline->tracks.items[i];
         LaneKind kind = track->is_stream ? LANE_DEVICE : recorded->on_cpu ? LANE_CPU : LANE_HOST;

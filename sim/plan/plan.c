@@ -94,9 +94,9 @@ static Status settle_communication(const Planning *planning, Error *error) {
     bool replays_ranks = planning->is_recorded && plan->devices == ranks;
     plan->reduces_gradients = facts->collectives == 0 && facts->has_backward && plan->devices > 1 && !replays_ranks;
     if (plan->reduces_gradients && planning->is_recorded && !facts->has_gradients)
-        return BAD_AT(&cluster, error,
-                      "data parallelism needs the gradients' sizes, and the trace has none; record it with " HOW_TO_RECORD
-                      ")");
+        return BAD_AT(
+            &cluster, error,
+            "data parallelism needs the gradients' sizes, and the trace has none; record it with " HOW_TO_RECORD ")");
     if (plan->reduces_gradients && facts->has_gradients && !planning->cluster->has_peer_links)
         notes_add(planning->arena, planning->notes,
                   "The cluster describes no links, so reducing the gradients takes no time.");
@@ -124,7 +124,8 @@ static Status settle_batch(const Planning *planning, Error *error) {
     if (recorded == 0)
         return BAD_AT(&at, error, "the trace's own batch is not known; state it with `dryepoch import --batch N`");
     if (batch % parts != 0)
-        return BAD_AT(&at, error, "%lld samples do not divide over %d replica%s of %d microbatch%s; use a multiple of %lld",
+        return BAD_AT(&at, error,
+                      "%lld samples do not divide over %d replica%s of %d microbatch%s; use a multiple of %lld",
                       (long long)batch, plan->job_size, text_plural(plan->job_size), plan->parallel.microbatches,
                       plan->parallel.microbatches == 1 ? "" : "es", (long long)parts);
     plan->microbatch = (int32_t)(batch / parts);
@@ -156,14 +157,17 @@ static Status settle_view(const Planning *planning, Error *error) {
     Place view = place_key(planning->root, "view");
     Place policies = place_key(planning->root, "policies");
     if (request->has_memory_policy && !planning->facts.has_dataflow)
-        return BAD_AT(&policies, error,
-                      "a memory policy needs each operator's tensors, and the trace has none; record one with " HOW_TO_RECORD
-                      ", execution_trace_observer=...) and give both of its files");
+        return BAD_AT(
+            &policies, error,
+            "a memory policy needs each operator's tensors, and the trace has none; record one with " HOW_TO_RECORD
+            ", execution_trace_observer=...) and give both of its files");
     const char *reason = why_graph(planning);
     if (reason && request->view == VIEW_TIMELINE)
         return BAD_AT(&view, error, "%s needs the graph; remove \"view\"", reason);
     plan->needs_dataflow = request->names_memory_policy && planning->facts.has_dataflow;
-    plan->view = request->view != VIEW_AUTO ? request->view : reason || plan->needs_dataflow ? VIEW_GRAPH : VIEW_TIMELINE;
+    plan->view = request->view != VIEW_AUTO       ? request->view
+                 : reason || plan->needs_dataflow ? VIEW_GRAPH
+                                                  : VIEW_TIMELINE;
     if (plan->view == VIEW_GRAPH && planning->facts.steps == 0)
         return BAD_AT(planning->root, error, "%s needs operators, and the trace has none; give \"ops\"",
                       reason ? reason : "the graph view");

@@ -47,3 +47,12 @@ typedef struct {
 // Settles what the request leaves open, and refuses what the trace cannot answer. `place` is the scenario's root.
 Status plan_make(Arena *arena, const Request *request, const Trace *trace, const Cluster *cluster, const Place *place,
                  Plan *plan, TextVec *notes, Error *error);
+
+// The samples of one device's step, and of the whole job's. 0 when the trace's batch is not known.
+static inline int64_t plan_local_batch(const Plan *plan) {
+    return (int64_t)plan->microbatch * plan->parallel.microbatches;
+}
+
+static inline double plan_batch(const Plan *plan) {
+    return (double)plan_local_batch(plan) * plan->job_size;
+}

@@ -26,10 +26,16 @@ typedef struct {
     const char *policy_source; // or NULL
     TextVec policy_printed;
     TextVec notes;
+    int32_t leading_notes;    // so many of them must be read before the answer
     const Recorder *recorder; // NULL unless a result file is wanted
 } Result;
 
-// summary.c: the `--json` object, owned by the arena.
+// summary.c. NaN where the run or the trace does not tell.
+double result_step_ns(const Result *result);
+double result_samples_per_s(const Result *result);
+// Of the time of all device work.
+double result_origin_share(const Result *result, Origin origin);
+// The `--json` object, owned by the arena.
 cJSON *summary_json(Arena *arena, const Result *result);
 // summary_text.c: the same for people.
 const char *summary_text(Arena *arena, const Result *result);

@@ -83,6 +83,6 @@ void sleuth_add_device_work(Sleuth *sleuth, int32_t activity) {
     // Neighbours that overlap are cut apart, which keeps the stream's busy time.
     int64_t start_ns = MAX(work->start_ns, stream->recorded_end_ns);
     stream->recorded_end_ns = MAX(start_ns, activity_end_ns(work));
-    sleuth_add_node(sleuth, activity, work->track, previous == NONE ? 0 : free_ns + sleuth->habits.stream_gap_ns, start_ns,
-                    stream->recorded_end_ns);
+    sleuth_add_node(sleuth, activity, work->track, previous == NONE ? 0 : free_ns + sleuth->habits.stream_gap_ns,
+                    start_ns, stream->recorded_end_ns);
 }

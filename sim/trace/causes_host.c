@@ -14,7 +14,8 @@ static int64_t take_turn(Sleuth *sleuth, const Activity *call) {
     if (!sleuth->tracks[call->track].shares_stream)
         return call->start_ns;
     sleuth->last_turn = sleuth->found.nodes.count;
-    if (turn == NONE || sleuth_node(sleuth, turn)->track == call->track || !sleuth_ended_by(sleuth, turn, call->start_ns))
+    if (turn == NONE || sleuth_node(sleuth, turn)->track == call->track ||
+        !sleuth_ended_by(sleuth, turn, call->start_ns))
         return call->start_ns;
     sleuth_suspect(sleuth, turn, MAX(0, call->start_ns - sleuth_node(sleuth, turn)->end_ns));
     return 0;
@@ -113,9 +114,9 @@ void sleuth_add_return(Sleuth *sleuth, int32_t activity) {
         suspect_if_ended(sleuth, sleuth_last_node(sleuth, sleuth->activities[work].track), call);
     // A copy to the device returns once it is staged, which may have to wait for the stream.
     if (work != NONE && sleuth->suspects.count == 0)
-        sleuth_suspect(sleuth,
-                       sleuth_ended_between(sleuth, sleuth->activities[work].track, call->start_ns, activity_end_ns(call)),
-                       0);
+        sleuth_suspect(
+            sleuth, sleuth_ended_between(sleuth, sleuth->activities[work].track, call->start_ns, activity_end_ns(call)),
+            0);
     int64_t launched_ns = sleuth_node(sleuth, sleuth->node_of[activity])->end_ns;
     int64_t start_ns = MIN(sleuth_latest_end_ns(sleuth, launched_ns), activity_end_ns(call));
     sleuth_add_node(sleuth, activity, call->track, 0, start_ns, activity_end_ns(call));

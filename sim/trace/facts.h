@@ -7,12 +7,12 @@ typedef struct {
     int64_t kernels, copies, collectives; // collectives on a GPU count as kernels too
     int64_t span_ns, busy_ns;             // first start to last end of device work, and the union of that work
     int32_t steps, layers;
-    int64_t steps_ns;    // from the first step boundary on the host to the last
-    bool has_backward;   // operators
-    bool has_gradients;  // tensors
-    bool has_dataflow;   // some operator's tensors are known
-    bool follows_batch;  // times can be had for another batch
-    int32_t group_size;  // the largest that a collective names
+    int64_t steps_ns;   // from the first step boundary on the host to the last
+    bool has_backward;  // operators
+    bool has_gradients; // tensors
+    bool has_dataflow;  // some operator's tensors are known
+    bool follows_batch; // times can be had for another batch
+    int32_t group_size; // the largest that a collective names
 } RankFacts;
 
 RankFacts rank_facts(Arena *arena, const Rank *rank);

@@ -35,7 +35,8 @@ IssueVec issue_order(Arena *arena, const Timeline *timeline) {
                 VEC_PUSH(arena, issues, (Issue){activity->start_ns, i, ISSUE_RETURN, i});
             continue;
         }
-        Issue issue = {activity->start_ns < first_launched_ns ? -1 : activity->start_ns, INT32_MAX, ISSUE_DEVICE_WORK, i};
+        Issue issue = {activity->start_ns < first_launched_ns ? -1 : activity->start_ns, INT32_MAX, ISSUE_DEVICE_WORK,
+                       i};
         if (activity->call != NONE)
             issue = (Issue){activities[activity->call].start_ns, activity->call, ISSUE_DEVICE_WORK, i};
         // What ran first on a stream was issued first, whatever the calls' times say.

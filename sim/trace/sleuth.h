@@ -8,20 +8,20 @@
 
 // What is usual in this recording.
 typedef struct {
-    int64_t launch_ns;      // a launch call that does not block
-    int64_t launch_lag_ns;  // from a launch to its kernel's start on an idle stream
-    int64_t stream_gap_ns;  // between kernels that were queued
+    int64_t launch_ns;     // a launch call that does not block
+    int64_t launch_lag_ns; // from a launch to its kernel's start on an idle stream
+    int64_t stream_gap_ns; // between kernels that were queued
 } Habits;
 
 typedef struct {
     IntVec nodes;
-    bool shares_stream; // a thread that takes turns with others, as the main and autograd threads do
+    bool shares_stream;                  // a thread that takes turns with others, as the main and autograd threads do
     int32_t current_stream, last_record; // a thread's
     int32_t finished;                    // a stream's nodes that had ended at the latest launch
-    bool runs_collectives;  // a stream that has more of them than kernels
+    bool runs_collectives;               // a stream that has more of them than kernels
     int64_t recorded_end_ns;
-    IntVec awaited;                      // by the stream's next work
-    int32_t guessed_waits;               // likewise: so many waits for an unknown event
+    IntVec awaited;        // by the stream's next work
+    int32_t guessed_waits; // likewise: so many waits for an unknown event
 } TrackState;
 
 typedef struct {
@@ -37,9 +37,9 @@ typedef struct {
     Causes found;
     TrackState *tracks;
     IntVec streams;
-    int32_t *node_of;      // each activity's first node
-    int32_t *first_work;   // of each call: the activity that it launched first
-    int32_t *captured;     // of each event record: the node that the event follows
+    int32_t *node_of;          // each activity's first node
+    int32_t *first_work;       // of each call: the activity that it launched first
+    int32_t *captured;         // of each event record: the node that the event follows
     bool *launches_collective; // of each operator
     bool has_unknown_waits;
     IntVec device_nodes;
@@ -58,8 +58,8 @@ static inline int32_t sleuth_last_node(const Sleuth *sleuth, int32_t track) {
 
 // Whether the recording allows that what happened at `time_ns` waited for the node.
 static inline bool sleuth_ended_by(const Sleuth *sleuth, int32_t node, int64_t time_ns) {
-    return node != NONE && activity_end_ns(&sleuth->activities[sleuth_node(sleuth, node)->activity]) <=
-                               time_ns + CLOCK_TOLERANCE_NS;
+    return node != NONE &&
+           activity_end_ns(&sleuth->activities[sleuth_node(sleuth, node)->activity]) <= time_ns + CLOCK_TOLERANCE_NS;
 }
 
 // causes.c. A suspect of NONE is ignored.

@@ -1,0 +1,54 @@
+#define _GNU_SOURCE // for getopt_long, and options after files
+
+#include <getopt.h>
+
+#include "cli/cli.h"
+
+static const struct option OPTIONS[] = {
+    {"json", no_argument, NULL, 'j'},           {"help", no_argument, NULL, 'h'},
+    {"output", required_argument, NULL, 'o'},   {"set", required_argument, NULL, 's'},
+    {"timeline", required_argument, NULL, 't'}, {"cluster", required_argument, NULL, 'c'},
+    {"batch", required_argument, NULL, 'b'},    {NULL, 0, NULL, 0},
+};
+
+static bool takes(const Command *command, int letter) {
+    return letter == 'j' || letter == 'h' || strchr(command->letters, letter);
+}
+
+static Status refuse(Arena *arena, const Command *command, const char *word, Error *error) {
+    TextVec known = {0};
+    for (const struct option *option = OPTIONS; option->name; option++) {
+        if (takes(command, option->val))
+            VEC_PUSH(arena, known, text_format(arena, "--%s", option->name));
+    }
+    error_set(error, "dryepoch %s: unknown option %.80s", command->name, word);
+    text_suggest(error, word, known.items, known.count);
+    return STATUS_BAD_INPUT;
+}
+
+Status arguments_parse(Arena *arena, const Command *command, int count, char **words, Arguments *arguments,
+                       Error *error) {
+    *arguments = (Arguments){0};
+    // The leading "-" hands over files in their place, as option 1.
+    for (int at = optind, letter = 0; (letter = getopt_long(count, words, "-:ho:", OPTIONS, NULL)) != -1; at = optind) {
+        if (letter == ':')
+            return FAIL(error, STATUS_BAD_INPUT, "dryepoch %s: %.80s needs a value", command->name, words[at]);
+        if (letter != 1 && !takes(command, letter))
+            return refuse(arena, command, words[at], error);
+        if (letter == 1)
+            VEC_PUSH(arena, arguments->files, optarg);
+        if (letter == 's')
+            VEC_PUSH(arena, arguments->settings, optarg);
+        arguments->json |= letter == 'j';
+        arguments->help |= letter == 'h';
+        arguments->output = letter == 'o' ? optarg : arguments->output;
+        arguments->timeline = letter == 't' ? optarg : arguments->timeline;
+        arguments->cluster = letter == 'c' ? optarg : arguments->cluster;
+        arguments->batch = letter == 'b' ? optarg : arguments->batch;
+    }
+    for (int i = optind; i < count; i++)
+        VEC_PUSH(arena, arguments->files, words[i]);
+    if (!arguments->help && command->takes_files != (arguments->files.count > 0))
+        return FAIL(error, STATUS_BAD_INPUT, "usage: dryepoch %s %s", command->name, command->usage);
+    return STATUS_OK;
+}

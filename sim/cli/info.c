@@ -1,0 +1,116 @@
+#include <math.h>
+
+#include "base/units.h"
+#include "cli/cli.h"
+#include "import/import.h"
+#include "trace/facts.h"
+
+static const char *const MEMORY_WORDS[] = {
+    [MEMORY_GIVEN] = "as written",
+    [MEMORY_UNKNOWN] = "not known; record with profile_memory=True",
+    [MEMORY_ESTIMATED] = "estimated from the tensors; record with profile_memory=True for the allocator's own figures",
+    [MEMORY_SINCE_START] = "recorded, but perhaps not what was allocated before the profiler started",
+    [MEMORY_RECORDED] = "recorded"};
+
+static void add_recorded(Arena *arena, cJSON *json, const RankFacts *facts, bool has_timeline) {
+    json_add_number(arena, json, "kernels", (double)facts->kernels);
+    json_add_number(arena, json, "gpu_span_s", has_timeline ? units_seconds(facts->span_ns) : NAN);
+    json_add_number(arena, json, "gpu_busy_s", has_timeline ? units_seconds(facts->busy_ns) : NAN);
+}
+
+static void add_rank_json(Arena *arena, const Trace *trace, const Rank *rank, const RankFacts *facts, cJSON *ranks) {
+    cJSON *json = json_add(arena, ranks, NULL, cJSON_CreateObject());
+    json_add_number(arena, json, "rank", rank->rank);
+    json_add_number(arena, json, "world_size", rank->world_size ? (double)rank->world_size : NAN);
+    json_add_text(arena, json, "device", names_text(trace->names, rank->device));
+    add_recorded(arena, json, facts, rank->timeline.activities.count > 0);
+    json_add_number(arena, json, "copies", (double)facts->copies);
+    json_add_number(arena, json, "collectives", (double)facts->collectives);
+    json_add_number(arena, json, "steps", facts->steps);
+    json_add_number(arena, json, "ops", rank->graph.ops.count);
+    json_add_number(arena, json, "tensors", rank->graph.tensors.count);
+    json_add_number(arena, json, "layers", facts->layers);
+    json_add_number(arena, json, "batch", rank->batch ? (double)rank->batch : NAN);
+    json_add_text(arena, json, "memory_source", MEMORY_SOURCE_NAMES[rank->memory]);
+    json_add(arena, json, "serves_memory_policies", cJSON_CreateBool(facts->has_dataflow));
+}
+
+// For several ranks: all their kernels, and the longest span and busy time.
+static cJSON *info_json(Arena *arena, const Trace *trace) {
+    RankFacts *facts = ARENA_NEW(arena, RankFacts, trace->ranks.count);
+    RankFacts all = {0};
+    for (int32_t i = 0; i < trace->ranks.count; i++) {
+        facts[i] = rank_facts(arena, &trace->ranks.items[i]);
+        all.kernels += facts[i].kernels;
+        all.span_ns = MAX(all.span_ns, facts[i].span_ns);
+        all.busy_ns = MAX(all.busy_ns, facts[i].busy_ns);
+    }
+    cJSON *json = json_own(arena, cJSON_CreateObject());
+    json_add_text(arena, json, "status", "ok");
+    json_add_text(arena, json, "message", "");
+    add_recorded(arena, json, &all, trace->ranks.items[0].timeline.activities.count > 0);
+    cJSON *ranks = json_add(arena, json, "ranks", cJSON_CreateArray());
+    for (int32_t i = 0; i < trace->ranks.count; i++)
+        add_rank_json(arena, trace, &trace->ranks.items[i], &facts[i], ranks);
+    cJSON *notes = json_add(arena, json, "notes", cJSON_CreateArray());
+    for (int32_t i = 0; i < trace->remarks.count; i++)
+        json_add_text(arena, notes, NULL, names_text(trace->names, trace->remarks.items[i].text));
+    return json;
+}
+
+static void add_rank_text(Prose *prose, const Trace *trace, const Rank *rank) {
+    RankFacts facts = rank_facts(prose->arena, rank);
+    prose_add(prose, "Rank %d", rank->rank);
+    if (rank->world_size > 0)
+        prose_add(prose, " of %d", rank->world_size);
+    prose_add(prose, "%s%s\n", rank->device ? " on " : "", names_text(trace->names, rank->device));
+    if (rank->timeline.activities.count > 0)
+        prose_add(prose, "  Timeline  %lld kernel%s, %lld cop%s, %lld collective%s; the device is busy for %s of %s\n",
+                  (long long)facts.kernels, text_plural(facts.kernels), (long long)facts.copies,
+                  facts.copies == 1 ? "y" : "ies", (long long)facts.collectives, text_plural(facts.collectives),
+                  SHOW_NS(facts.busy_ns), SHOW_NS(facts.span_ns));
+    prose_add(prose, "  Graph     %d step%s, %d operator%s, %d tensor%s, %d layer%s, ", facts.steps,
+              text_plural(facts.steps), rank->graph.ops.count, text_plural(rank->graph.ops.count),
+              rank->graph.tensors.count, text_plural(rank->graph.tensors.count), facts.layers,
+              text_plural(facts.layers));
+    if (rank->batch > 0)
+        prose_add(prose, "batch %d\n", rank->batch);
+    else
+        prose_add(prose, "batch not known\n");
+    prose_add(prose, "  Memory    %s\n", MEMORY_WORDS[rank->memory]);
+    if (!facts.has_dataflow)
+        prose_add(prose, "  Policies  memory policies need the profile's execution trace too\n");
+}
+
+void info_print(Arena *arena, const Trace *trace, bool as_json) {
+    enum { MOST_RANKS_SHOWN = 8 };
+    if (as_json) {
+        print_json(arena, info_json(arena, trace));
+        return;
+    }
+    Prose prose = {.arena = arena};
+    for (int32_t i = 0; i < MIN(trace->ranks.count, MOST_RANKS_SHOWN); i++)
+        add_rank_text(&prose, trace, &trace->ranks.items[i]);
+    if (trace->ranks.count > MOST_RANKS_SHOWN)
+        prose_add(&prose, "--json has all %d ranks.\n", trace->ranks.count);
+    for (int32_t i = 0; i < trace->remarks.count; i++)
+        prose_add(&prose, "Note: %s\n", names_text(trace->names, trace->remarks.items[i].text));
+    print_text(prose_text(&prose));
+}
+
+static Status run(Arena *arena, const Arguments *arguments, Error *error) {
+    Trace *trace = trace_new(arena);
+    TRY(import_files(arena, arguments->files, 0, trace, error));
+    info_print(arena, trace, arguments->json);
+    return STATUS_OK;
+}
+
+const Command INFO_COMMAND = {
+    .name = "info",
+    .purpose = "describes a trace or profiler files as they were recorded",
+    .usage = "TRACE...",
+    .flags = "",
+    .letters = "",
+    .takes_files = true,
+    .run = run,
+};

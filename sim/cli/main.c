@@ -1,0 +1,70 @@
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+
+#include "base/version.h"
+#include "cli/cli.h"
+
+static const Command *const COMMANDS[] = {&RUN_COMMAND, &IMPORT_COMMAND, &INFO_COMMAND, &LIST_COMMAND};
+
+typedef struct {
+    int count;
+    char **words;
+} CommandLine;
+
+static void print_overview(void) {
+    puts("dryepoch simulates DNN training on a cluster, from a recorded step.\n\nusage: dryepoch COMMAND [--help]\n");
+    for (int32_t i = 0; i < LENGTH(COMMANDS); i++)
+        printf("  %-8s%s\n", COMMANDS[i]->name, COMMANDS[i]->purpose);
+    puts("\nExit status: 0 done, 2 bad input or usage, 3 the job does not fit in memory, 1 anything else.");
+}
+
+static Status dispatch(Arena *arena, void *context, Error *error) {
+    const CommandLine *line = context;
+    if (line->count < 2)
+        return FAIL(error, STATUS_BAD_INPUT, "usage: dryepoch COMMAND; `dryepoch --help` lists the commands");
+    const char *name = line->words[1];
+    if (text_equal(name, "--help") || text_equal(name, "-h") || text_equal(name, "help")) {
+        print_overview();
+        return STATUS_OK;
+    }
+    if (text_equal(name, "--version")) {
+        puts("dryepoch " DRYEPOCH_VERSION);
+        return STATUS_OK;
+    }
+    const char *names[LENGTH(COMMANDS)];
+    for (int32_t i = 0; i < LENGTH(COMMANDS); i++) {
+        const Command *command = COMMANDS[i];
+        names[i] = command->name;
+        if (!text_equal(name, command->name))
+            continue;
+        Arguments arguments;
+        TRY(arguments_parse(arena, command, line->count - 1, line->words + 1, &arguments, error));
+        if (!arguments.help)
+            return command->run(arena, &arguments, error);
+        printf("usage: dryepoch %s %s\n\nIt %s.\n\n%s  --json               print one JSON object, also on failure\n",
+               name, command->usage, command->purpose, command->flags);
+        return STATUS_OK;
+    }
+    error_set(error, "dryepoch: unknown command \"%.80s\"", name);
+    text_suggest(error, name, names, LENGTH(names));
+    return STATUS_BAD_INPUT;
+}
+
+int main(int count, char **words) {
+    // A write past the limit on file size then fails like any other, and its temporary file is removed.
+    signal(SIGXFSZ, SIG_IGN);
+    // Looked for here, because a failure may come before the options are read.
+    bool as_json = false;
+    for (int i = 1; i < count; i++)
+        as_json |= text_equal(words[i], "--json");
+    Error error;
+    Status status = arena_run(dispatch, &(CommandLine){count, words}, &error);
+    if (status != STATUS_OK && status != STATUS_DOES_NOT_FIT)
+        print_failure(error.message, as_json);
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fprintf(stderr, "dryepoch: cannot write the answer: %s\n", strerror(errno));
+        return STATUS_FAILED;
+    }
+    return (int)status;
+}

@@ -1,0 +1,106 @@
+// The `--json` summary. What is not known is null, never 0.
+#include <math.h>
+
+#include "result/result.h"
+
+const char *const PART_NAMES[] = {"compute", "memory", "communication", "peers", "host", NULL};
+
+double result_step_ns(const Result *result) {
+    const Outcome *outcome = &result->outcome;
+    double total_ns = 0;
+    for (int32_t i = 0; i < outcome->steps.count; i++)
+        total_ns += (double)(outcome->steps.items[i].end_ns - outcome->steps.items[i].start_ns);
+    return result->status == STATUS_OK ? total_ns / outcome->steps.count : NAN;
+}
+
+double result_samples_per_s(const Result *result) {
+    return result->plan->microbatch > 0 ? 1e9 * plan_batch(result->plan) / result_step_ns(result) : NAN;
+}
+
+double result_origin_share(const Result *result, Origin origin) {
+    double total_ns = 0;
+    for (Origin other = 0; other < ORIGIN_COUNT; other++)
+        total_ns += result->outcome.work_by_origin_ns[other];
+    return total_ns > 0 ? result->outcome.work_by_origin_ns[origin] / total_ns : 0;
+}
+
+static double known_if(bool is_known, double value) {
+    return is_known ? value : NAN;
+}
+
+static void add_device(Arena *arena, const Result *result, int32_t index, cJSON *devices) {
+    const DeviceOutcome *outcome = &result->outcome.devices.items[index];
+    const Device *hardware = &result->job->cluster->devices.items[index];
+    bool is_done = result->status == STATUS_OK;
+    bool has_peak = result->knows_memory && is_done;
+    cJSON *device = json_add(arena, devices, NULL, cJSON_CreateObject());
+    json_add_text(arena, device, "gpu", hardware->gpu->name ? hardware->gpu->name : "ideal");
+    json_add_number(arena, device, "node", hardware->node);
+    json_add_number(arena, device, "busy_s", known_if(is_done, units_seconds(outcome->busy_ns)));
+    json_add_number(arena, device, "peak_allocated_bytes", known_if(has_peak, (double)outcome->peak_bytes));
+    json_add_number(arena, device, "peak_reserved_bytes", known_if(has_peak, (double)outcome->peak_bytes));
+    json_add_number(arena, device, "capacity_bytes",
+                    known_if(outcome->capacity_bytes != UNLIMITED_BYTES, (double)outcome->capacity_bytes));
+    json_add_number(arena, device, "local_batch",
+                    known_if(result->plan->microbatch > 0, (double)plan_local_batch(result->plan)));
+    cJSON *parts = json_add(arena, device, "step_parts_s", cJSON_CreateObject());
+    for (Part part = 0; part < PART_COUNT; part++)
+        json_add_number(arena, parts, PART_NAMES[part],
+                        known_if(is_done, units_seconds(outcome->parts_ns[part]) / result->outcome.steps.count));
+    cJSON *kinds = json_add(arena, device, "peak_by_kind_bytes", cJSON_CreateObject());
+    for (TensorKind kind = 0; kind < TENSOR_KIND_COUNT; kind++)
+        json_add_number(arena, kinds, TENSOR_KIND_NAMES[kind], known_if(has_peak, (double)outcome->peak_by_kind[kind]));
+    json_add_number(arena, kinds, "workspace", known_if(has_peak, (double)outcome->peak_workspace_bytes));
+    json_add_number(arena, device, "drops", (double)outcome->drops);
+    json_add_number(arena, device, "recomputations", (double)outcome->recomputations);
+}
+
+static void add_shortage(Arena *arena, const Shortage *shortage, cJSON *summary) {
+    cJSON *json = json_add(arena, summary, "shortage", cJSON_CreateObject());
+    json_add_number(arena, json, "device", shortage->device);
+    json_add_text(arena, json, "op", shortage->op);
+    json_add_number(arena, json, "asked_bytes", (double)shortage->asked_bytes);
+    json_add_number(arena, json, "free_bytes", (double)shortage->free_bytes);
+    json_add_number(arena, json, "capacity_bytes", (double)shortage->capacity_bytes);
+}
+
+static void add_texts(Arena *arena, cJSON *summary, const char *key, TextVec texts) {
+    cJSON *list = json_add(arena, summary, key, cJSON_CreateArray());
+    for (int32_t i = 0; i < texts.count; i++)
+        json_add_text(arena, list, NULL, texts.items[i]);
+}
+
+cJSON *summary_json(Arena *arena, const Result *result) {
+    const Outcome *outcome = &result->outcome;
+    bool is_done = result->status == STATUS_OK;
+    cJSON *summary = json_own(arena, cJSON_CreateObject());
+    json_add_text(arena, summary, "status", is_done ? "ok" : "out_of_memory");
+    json_add_text(arena, summary, "message", result->message);
+    if (!is_done)
+        add_shortage(arena, &outcome->shortage, summary);
+    json_add_text(arena, summary, "view", VIEW_NAMES[result->plan->view]);
+    json_add_number(arena, summary, "total_time_s", known_if(is_done, units_seconds(outcome->end_ns)));
+    json_add_number(arena, summary, "step_time_s", result_step_ns(result) / 1e9);
+    json_add_number(arena, summary, "batch", known_if(result->plan->microbatch > 0, plan_batch(result->plan)));
+    json_add_number(arena, summary, "samples_per_s", result_samples_per_s(result));
+    json_add_number(arena, summary, "gpu_span_s",
+                    known_if(is_done, units_seconds(outcome->last_work_ns - outcome->first_work_ns)));
+    cJSON *steps = json_add(arena, summary, "steps_s", cJSON_CreateArray());
+    for (int32_t i = 0; i < outcome->steps.count; i++)
+        json_add_number(arena, steps, NULL,
+                        units_seconds(outcome->steps.items[i].end_ns - outcome->steps.items[i].start_ns));
+    cJSON *devices = json_add(arena, summary, "devices", cJSON_CreateArray());
+    for (int32_t i = 0; i < outcome->devices.count; i++)
+        add_device(arena, result, i, devices);
+    cJSON *origins = json_add(arena, summary, "time_origins", cJSON_CreateObject());
+    for (Origin origin = 0; origin < ORIGIN_COUNT; origin++)
+        json_add_number(arena, origins, ORIGIN_NAMES[origin], result_origin_share(result, origin));
+    json_add_text(arena, summary, "measured_on",
+                  names_text(result->trace->names, result->trace->ranks.items[0].device));
+    json_add_text(arena, summary, "memory_source", MEMORY_SOURCE_NAMES[result->trace->ranks.items[0].memory]);
+    json_add_number(arena, summary, "events", (double)outcome->events);
+    json_add_number(arena, summary, "hook_calls", (double)outcome->hook_calls);
+    add_texts(arena, summary, "notes", result->notes);
+    add_texts(arena, summary, "policy_printed", result->policy_printed);
+    return summary;
+}

@@ -1,0 +1,152 @@
+// The summary for people: the answer, where time and memory went, and what it rests on.
+#include <math.h>
+
+#include "result/result.h"
+
+enum { MOST_DEVICE_ROWS = 8 };
+
+static void add_step_time(Prose *prose, const Result *result) {
+    const Outcome *outcome = &result->outcome;
+    int64_t shortest_ns = INT64_MAX;
+    int64_t longest_ns = 0;
+    for (int32_t i = 0; i < outcome->steps.count; i++) {
+        shortest_ns = MIN(shortest_ns, outcome->steps.items[i].end_ns - outcome->steps.items[i].start_ns);
+        longest_ns = MAX(longest_ns, outcome->steps.items[i].end_ns - outcome->steps.items[i].start_ns);
+    }
+    prose_add(prose, "Step time    %s", SHOW_NS(result_step_ns(result)));
+    if (shortest_ns < longest_ns)
+        prose_add(prose, " (mean of %d steps, from %s to %s)", outcome->steps.count, SHOW_NS(shortest_ns),
+                  SHOW_NS(longest_ns));
+    double rate = result_samples_per_s(result);
+    if (isfinite(rate))
+        prose_add(prose, rate < 1000 ? ", %.4g samples/s" : ", %.0f samples/s", rate);
+    prose_add(prose, "\n");
+}
+
+static void add_memory(Prose *prose, const Result *result) {
+    if (!result->knows_memory) {
+        prose_add(prose, "Peak memory  not known; record with profile_memory=True\n");
+        return;
+    }
+    const DeviceOutcome *devices = result->outcome.devices.items;
+    const DeviceOutcome *fullest = devices;
+    for (int32_t i = 0; i < result->outcome.devices.count; i++)
+        fullest = devices[i].peak_bytes > fullest->peak_bytes ? &devices[i] : fullest;
+    prose_add(prose, "Peak memory  %s", SHOW_BYTES(fullest->peak_bytes));
+    if (fullest->capacity_bytes != UNLIMITED_BYTES)
+        prose_add(prose, " of %s", SHOW_BYTES(fullest->capacity_bytes));
+    if (result->outcome.devices.count > 1)
+        prose_add(prose, " on device %d", (int)(fullest - devices));
+    const char *separator = ": ";
+    for (int32_t kind = 0; kind <= TENSOR_KIND_COUNT; kind++) {
+        int64_t bytes = kind < TENSOR_KIND_COUNT ? fullest->peak_by_kind[kind] : fullest->peak_workspace_bytes;
+        if (bytes == 0 || bytes < fullest->peak_bytes / 200)
+            continue;
+        prose_add(prose, "%s%s %s", separator, kind < TENSOR_KIND_COUNT ? TENSOR_KIND_NAMES[kind] : "workspace",
+                  SHOW_BYTES(bytes));
+        separator = ", ";
+    }
+    prose_add(prose, "\n");
+}
+
+static void add_job(Prose *prose, const Result *result) {
+    const Plan *plan = result->plan;
+    prose_add(prose, "Job          %d device%s", plan->devices, text_plural(plan->devices));
+    if (plan->job_size > plan->devices)
+        prose_add(prose, " of %d", plan->job_size);
+    if (plan->microbatch > 0)
+        prose_add(prose, ", batch %.0f", plan_batch(plan));
+    if (plan->parallel.microbatches > 1)
+        prose_add(prose, ", %d microbatches each", plan->parallel.microbatches);
+    prose_add(prose, "%s; the trace's %s\n", plan->reduces_gradients ? ", data parallel" : "", VIEW_NAMES[plan->view]);
+    if (!result->policy_name)
+        return;
+    double drops = 0;
+    double recomputations = 0;
+    for (int32_t i = 0; i < result->outcome.devices.count; i++) {
+        drops += (double)result->outcome.devices.items[i].drops;
+        recomputations += (double)result->outcome.devices.items[i].recomputations;
+    }
+    prose_add(prose, "Policy       %s: %.0f drops and %.0f recomputations in all, %lld hook calls\n",
+              result->policy_name, drops, recomputations, (long long)result->outcome.hook_calls);
+}
+
+static const char *device_cells(Arena *arena, const Result *result, int32_t index) {
+    const DeviceOutcome *device = &result->outcome.devices.items[index];
+    const GpuSpec *gpu = result->job->cluster->devices.items[index].gpu;
+    Prose cells = {.arena = arena};
+    prose_add(&cells, "%7g", gpu->speed);
+    for (Part part = 0; part < PART_COUNT; part++)
+        prose_add(&cells, "%*s", part == PART_COMMUNICATION ? 15 : 11,
+                  device->parts_ns[part] ? SHOW_NS((double)device->parts_ns[part] / result->outcome.steps.count) : "-");
+    prose_add(&cells, "%13s", result->knows_memory ? SHOW_BYTES(device->peak_bytes) : "?");
+    return prose_text(&cells);
+}
+
+// Neighbours that read the same share a row. Of many rows, those of the devices that compute most and least are shown.
+static void add_devices(Prose *prose, const Result *result) {
+    const DeviceOutcome *devices = result->outcome.devices.items;
+    int32_t count = result->outcome.devices.count;
+    prose_add(prose, "\n%-13s%7s%11s%11s%15s%11s%11s%13s\n", "Each step", "speed", "compute", "memory", "communication",
+              "peers", "host", "peak memory");
+    TextVec rows = {0};
+    for (int32_t first = 0, end = 0; first < count && rows.count <= MOST_DEVICE_ROWS; first = end) {
+        const char *cells = device_cells(prose->arena, result, first);
+        while (end < count && text_equal(cells, device_cells(prose->arena, result, end)))
+            end++;
+        const char *label = end - first == 1 ? text_format(prose->arena, "device %d", first)
+                                             : text_format(prose->arena, "devices %d-%d", first, end - 1);
+        VEC_PUSH(prose->arena, rows, text_format(prose->arena, "%-13s%s", label, cells));
+    }
+    for (int32_t i = 0; i < rows.count && rows.count <= MOST_DEVICE_ROWS; i++)
+        prose_add(prose, "%s\n", rows.items[i]);
+    if (rows.count <= MOST_DEVICE_ROWS)
+        return;
+    int32_t ends[2] = {0, 0};
+    for (int32_t i = 0; i < count; i++) {
+        ends[0] = devices[i].parts_ns[PART_COMPUTE] > devices[ends[0]].parts_ns[PART_COMPUTE] ? i : ends[0];
+        ends[1] = devices[i].parts_ns[PART_COMPUTE] <= devices[ends[1]].parts_ns[PART_COMPUTE] ? i : ends[1];
+    }
+    for (int32_t i = 0; i < LENGTH(ends); i++)
+        prose_add(prose, "device %-6d%s\n", ends[i], device_cells(prose->arena, result, ends[i]));
+    prose_add(prose, "These compute most and least; --json has all %d.\n", count);
+}
+
+static void add_origins(Prose *prose, const Result *result) {
+    static const char *const WORDS[] = {"as written", "measured", "scaled from measured", "predicted from the links"};
+    const char *device = names_text(result->trace->names, result->trace->ranks.items[0].device);
+    const char *separator = "\nDevice time  ";
+    for (Origin origin = 0; origin < ORIGIN_COUNT; origin++) {
+        double share = result_origin_share(result, origin);
+        if (share == 0)
+            continue;
+        bool names_device = *device && (origin == ORIGIN_MEASURED || origin == ORIGIN_SCALED);
+        prose_add(prose, "%s%.3g%% %s%s%s", separator, 100 * share, WORDS[origin], names_device ? " on " : "",
+                  names_device ? device : "");
+        device = names_device ? "" : device;
+        separator = ", ";
+    }
+    prose_add(prose, "\n");
+}
+
+const char *summary_text(Arena *arena, const Result *result) {
+    Prose prose = {.arena = arena};
+    for (int32_t i = 0; i < result->leading_notes; i++)
+        prose_add(&prose, "%s\n\n", result->notes.items[i]);
+    if (result->status == STATUS_OK) {
+        add_step_time(&prose, result);
+        add_memory(&prose, result);
+    } else {
+        prose_add(&prose, "Does not fit: %s\n", result->message);
+    }
+    add_job(&prose, result);
+    if (result->status == STATUS_OK) {
+        add_devices(&prose, result);
+        add_origins(&prose, result);
+    }
+    for (int32_t i = result->leading_notes; i < result->notes.count; i++)
+        prose_add(&prose, "Note         %s\n", result->notes.items[i]);
+    for (int32_t i = 0; i < result->policy_printed.count; i++)
+        prose_add(&prose, "Printed      %s\n", result->policy_printed.items[i]);
+    return prose_text(&prose);
+}

@@ -1,0 +1,20 @@
+// A scenario's JSON, with the changes that the command line makes to it.
+#pragma once
+
+#include "base/json.h"
+#include "base/text.h"
+
+typedef struct {
+    Arena *arena;
+    cJSON *json;
+    GraftVec grafts;
+    Place root;
+} Document;
+
+// With no path, it is empty.
+Status document_open(Arena *arena, const char *path, Document **document, Error *error);
+// Adds or replaces a member, whose errors and relative paths are then those of `origin`. Takes `value` over.
+void document_put(Document *document, cJSON *object, const char *key, cJSON *value, const char *origin);
+// `setting` is "path.to.key=value". The value is JSON, or else text; null removes the key. Numbers in the path index
+// lists, what is missing on the way is made, and a .json file on the way is read in.
+Status document_set(Document *document, const char *setting, Error *error);

@@ -1,0 +1,217 @@
+#include "scenario/scenario.h"
+
+#include <stdlib.h>
+
+#include "base/files.h"
+#include "import/import.h"
+#include "trace/trace_file.h"
+
+#define OBJECT(member, of) MEMBER_AS(Scenario, member, FIELD_OBJECT), .schema = &(of)
+#define LIST(member, of) MEMBER_AS(Scenario, member, FIELD_LIST), .schema = &(of)
+
+static const Field POLICIES_FIELDS[] = {
+    {"memory", MEMBER(Policies, memory), .help = "what to release when memory is short"},
+    {"pipeline", MEMBER(Policies, pipeline), .help = "where to cut the stages"},
+    {"batch", MEMBER(Policies, batch), .help = "how to split the batch"},
+    {"placement", MEMBER(Policies, placement), .help = "which device runs each operator"},
+};
+static const Schema POLICIES_SCHEMA = SCHEMA(Policies, POLICIES_FIELDS);
+
+static const Field SCENARIO_FIELDS[] = {
+    {"version", MEMBER(Scenario, version), .help = "of the format", .initial = SCENARIO_FORMAT_VERSION, .low = 1},
+    {"trace", MEMBER(Scenario, trace_json), .help = "a path, a list of paths, or a trace written out"},
+    {"model", MEMBER(Scenario, model), .help = "a model's configuration, instead of a trace"},
+    {"cluster", OBJECT(cluster_spec, CLUSTER_SCHEMA), .help = "{\"nodes\": [{\"gpus\": 4}]}", .may_be_file = true},
+    {"parallel", OBJECT(parallel, PARALLEL_SCHEMA), .help = "the layout"},
+    {"view", MEMBER(Scenario, view), .help = "which view of the trace runs", .choices = VIEW_NAMES},
+    {"batch", MEMBER(Scenario, batch), .help = "samples a step, over all replicas", .low = 1},
+    {"steps", MEMBER(Scenario, steps), .help = "to simulate", .low = 1, .high = 1e6},
+    {"seed", MEMBER(Scenario, disturbances.seed), .help = "of every random draw", .initial = 1, .high = 1e15},
+    {"stragglers", LIST(disturbances.stragglers, STRAGGLER_SCHEMA), .help = "slow devices"},
+    {"degraded_links", LIST(disturbances.degraded_links, DEGRADED_LINK_SCHEMA), .help = "slow links"},
+    {"jitter", MEMBER(Scenario, disturbances.jitter), .help = "the spread of each operator's time", .high = 1},
+    {"policies", OBJECT(policies, POLICIES_SCHEMA), .help = "what decides during the run"},
+};
+static const Schema SCENARIO_SCHEMA = SCHEMA(Scenario, SCENARIO_FIELDS);
+
+const char *const MEMORY_SETTING_KEYS[] = {"use", "budget", "decision_cost", NULL};
+static const Field MEMORY_FIELDS[] = {
+    {"use", MEMBER(MemorySettings, use), .help = "a shipped policy, \"none\", or a .lua file", .required = true},
+    {"budget", MEMBER(MemorySettings, budget), .help = "bytes, or a share of the peak such as \"50%\""},
+    {"decision_cost", MEMBER(MemorySettings, decision_cost_ns), UNIT_NS, "the time of each call of a hook"},
+};
+static const Schema MEMORY_SCHEMA = SCHEMA(MemorySettings, MEMORY_FIELDS);
+
+static Status read_fields(Arena *arena, Scenario *scenario, Error *error) {
+    const Document *document = scenario->document;
+    TRY(fields_check_version(document->json, &document->root, SCENARIO_FORMAT_VERSION, error));
+    scenario->cluster_spec = NULL;
+    TRY(fields_read(&(FieldReader){.arena = arena}, &SCENARIO_SCHEMA, document->json, &document->root, scenario,
+                    error));
+    Place model = place_key(&document->root, "model");
+    if (scenario->model)
+        return BAD_AT(&model, error, "this version builds no traces from model configurations; give \"trace\"");
+    if (!scenario->trace_json)
+        return BAD_AT(&document->root, error, "\"trace\" is missing; name a profiler file or a trace");
+    return STATUS_OK;
+}
+
+static Status read_budget(MemorySettings *memory, Error *error) {
+    const cJSON *budget = memory->budget;
+    Place at = place_member(&memory->place, budget);
+    if (cJSON_IsString(budget) && text_ends(budget->valuestring, "%")) {
+        char *end = NULL;
+        memory->budget_share = strtod(budget->valuestring, &end) / 100;
+        if (!text_equal(end + strspn(end, " "), "%") || !(memory->budget_share > 0 && memory->budget_share <= 1))
+            return BAD_AT(&at, error, "\"%.80s\" must be a share above 0%% and at most 100%%", budget->valuestring);
+        return STATUS_OK;
+    }
+    if (cJSON_IsNumber(budget) && budget->valuedouble > 0 && budget->valuedouble <= 1)
+        return BAD_AT(&at, error, "a number is a count of bytes; write a share as \"%g%%\"", 100 * budget->valuedouble);
+    double bytes = 0;
+    TRY(field_read_number(&(Field){.type = FIELD_INT64, .unit = UNIT_BYTES, .low = 1}, budget, &at, &bytes, error));
+    memory->budget_bytes = (int64_t)bytes;
+    return STATUS_OK;
+}
+
+static Status read_memory_settings(Arena *arena, Scenario *scenario, Error *error) {
+    const cJSON *settings = scenario->policies->memory;
+    MemorySettings *memory = &scenario->memory;
+    Place place = place_member(&scenario->policies_place, settings);
+    // The other keys are the policy's own to check.
+    cJSON *own = json_own(arena, cJSON_Duplicate(settings, true));
+    for (cJSON *member = cJSON_IsObject(own) ? own->child : NULL, *next = NULL; member; member = next) {
+        next = member->next;
+        bool is_own = !cJSON_GetObjectItemCaseSensitive(settings, "use");
+        for (const char *const *key = MEMORY_SETTING_KEYS; *key; key++)
+            is_own |= text_equal(*key, member->string);
+        if (!is_own && !text_equal(json_text_or(settings, "use", ""), "none"))
+            cJSON_Delete(cJSON_DetachItemViaPointer(own, member));
+    }
+    TRY(fields_read(&(FieldReader){.arena = arena}, &MEMORY_SCHEMA, own, &place, memory, error));
+    memory->settings = settings;
+    memory->place = place;
+    memory->use_place = place_member(&memory->place, cJSON_GetObjectItemCaseSensitive(settings, "use"));
+    scenario->request.names_memory_policy = true;
+    scenario->request.has_memory_policy = !text_equal(memory->use, "none");
+    return memory->budget ? read_budget(memory, error) : STATUS_OK;
+}
+
+static Status read_policies(Arena *arena, Scenario *scenario, Error *error) {
+    const Document *document = scenario->document;
+    if (!scenario->policies)
+        return STATUS_OK;
+    const cJSON *policies = cJSON_GetObjectItemCaseSensitive(document->json, "policies");
+    scenario->policies_place = place_member(&document->root, policies);
+    for (const cJSON *policy = policies->child; policy; policy = policy->next) {
+        Place at = place_member(&scenario->policies_place, policy);
+        if (policy != scenario->policies->memory && !text_equal(json_text_or(policy, "use", ""), "none"))
+            return BAD_AT(&at, error, "this version runs memory policies only; remove it");
+    }
+    return scenario->policies->memory ? read_memory_settings(arena, scenario, error) : STATUS_OK;
+}
+
+static Status load_trace(Arena *arena, Scenario *scenario, Error *error) {
+    const cJSON *json = scenario->trace_json;
+    Place place = place_member(&scenario->document->root, json);
+    scenario->trace = trace_new(arena);
+    if (cJSON_IsObject(json)) {
+        TRY(trace_read_json(arena, json, &place, scenario->trace, error));
+        return place_locate(&place, trace_check_ranks(scenario->trace, error), error);
+    }
+    TextVec paths = {0};
+    const cJSON *item = cJSON_IsArray(json) ? json->child : json;
+    for (; item && cJSON_IsString(item); item = item == json ? NULL : item->next) {
+        const char *path = path_beside(arena, place.file, item->valuestring);
+        VEC_PUSH(arena, paths, path);
+        VEC_PUSH(arena, scenario->inputs, path);
+    }
+    if (item || paths.count == 0)
+        return BAD_AT(&place, error, "must be a path, a list of paths, or an object with \"ops\"");
+    return import_files(arena, paths, 0, scenario->trace, error);
+}
+
+static Status open_document(Arena *arena, const ScenarioSource *source, Scenario *scenario, Error *error) {
+    FileIdentity identity;
+    TRY(import_identify(arena, source->files.items[0], &identity, error));
+    bool is_scenario = identity.kind == FILE_OTHER_JSON && source->files.count == 1;
+    TRY(document_open(arena, is_scenario ? source->files.items[0] : NULL, &scenario->document, error));
+    Document *document = scenario->document;
+    VEC_PUSH(arena, scenario->inputs, source->files.items[0]);
+    if (!is_scenario)
+        document_put(document, document->json, "trace",
+                     cJSON_CreateStringArray(source->files.items, source->files.count), document->root.file);
+    if (source->cluster_path) {
+        cJSON *cluster = NULL;
+        TRY(json_read_file(arena, source->cluster_path, &cluster, error));
+        document_put(document, document->json, "cluster", cJSON_Duplicate(cluster, true), source->cluster_path);
+    }
+    return STATUS_OK;
+}
+
+static Status apply_settings(Document *document, TextVec settings, bool inside_cluster, Error *error) {
+    for (int32_t i = 0; i < settings.count; i++) {
+        if (text_starts(settings.items[i], "cluster.") == inside_cluster)
+            TRY(document_set(document, settings.items[i], error));
+    }
+    return STATUS_OK;
+}
+
+static Status build_cluster(Arena *arena, Scenario *scenario, Error *error) {
+    const Document *document = scenario->document;
+    const cJSON *json = cJSON_GetObjectItemCaseSensitive(document->json, "cluster");
+    Place place = place_member(&document->root, json);
+    if (cJSON_IsString(json)) {
+        place = place_root(path_beside(arena, place.file, json->valuestring));
+        VEC_PUSH(arena, scenario->inputs, place.file);
+    }
+    for (int32_t i = 0; i < document->grafts.count; i++)
+        VEC_PUSH(arena, scenario->inputs, document->grafts.items[i].file);
+    return cluster_build(arena, scenario->cluster_spec, &place, &scenario->cluster, error);
+}
+
+Status scenario_load(Arena *arena, const ScenarioSource *source, Scenario **loaded, Error *error) {
+    Scenario *scenario = *loaded = ARENA_NEW(arena, Scenario, 1);
+    TRY(open_document(arena, source, scenario, error));
+    Document *document = scenario->document;
+    // A setting inside a cluster that is not given changes the recorded hardware, which only the trace can tell.
+    bool has_cluster = cJSON_GetObjectItemCaseSensitive(document->json, "cluster") != NULL;
+    TRY(apply_settings(document, source->settings, false, error));
+    has_cluster = has_cluster && cJSON_GetObjectItemCaseSensitive(document->json, "cluster");
+    if (has_cluster)
+        TRY(apply_settings(document, source->settings, true, error));
+    TRY(read_fields(arena, scenario, error));
+    TRY(load_trace(arena, scenario, error));
+    if (!scenario->cluster_spec)
+        document_put(document, document->json, "cluster",
+                     cJSON_Duplicate(recorded_cluster_json(arena, scenario->trace), true), document->root.file);
+    if (!has_cluster) {
+        TRY(apply_settings(document, source->settings, true, error));
+        TRY(read_fields(arena, scenario, error));
+    }
+    TRY(build_cluster(arena, scenario, error));
+    scenario->request = (Request){.view = scenario->view, .batch = scenario->batch, .steps = scenario->steps};
+    fields_set_defaults(&PARALLEL_SCHEMA, &scenario->request.parallel);
+    if (scenario->parallel)
+        scenario->request.parallel = *scenario->parallel;
+    return read_policies(arena, scenario, error);
+}
+
+cJSON *scenario_resolved(Arena *arena, const Scenario *scenario, const Plan *plan, const cJSON *parameters) {
+    Scenario settled = *scenario;
+    settled.parallel = &plan->parallel;
+    settled.view = plan->view;
+    settled.batch = (int32_t)MIN(INT32_MAX, plan_batch(plan));
+    settled.policies = NULL;
+    const FieldWriter writer = {arena, NULL, true};
+    cJSON *json = json_own(arena, cJSON_CreateObject());
+    fields_write(&writer, &SCENARIO_SCHEMA, &settled, json);
+    if (!scenario->memory.use)
+        return json;
+    cJSON *memory =
+        json_add(arena, json_add(arena, json, "policies", cJSON_CreateObject()), "memory", cJSON_CreateObject());
+    fields_write(&writer, &MEMORY_SCHEMA, &scenario->memory, memory);
+    for (const cJSON *parameter = parameters ? parameters->child : NULL; parameter; parameter = parameter->next)
+        json_add(arena, memory, parameter->string, cJSON_Duplicate(parameter, true));
+    return json;
+}

@@ -1,0 +1,60 @@
+// One question: a trace, a cluster, a layout, what goes wrong, and the policies. docs/scenarios.md has every key.
+#pragma once
+
+#include "cluster/disturbances.h"
+#include "plan/plan.h"
+#include "scenario/document.h"
+
+enum { SCENARIO_FORMAT_VERSION = 1 };
+
+typedef struct {
+    TextVec files;            // a scenario, or else traces
+    const char *cluster_path; // or NULL
+    TextVec settings;         // each "path.to.key=value"
+} ScenarioSource;
+
+typedef struct {
+    const char *use;
+    const cJSON *budget;
+    int64_t decision_cost_ns;
+    // Derived from `budget`; 0 when it is not of that form:
+    int64_t budget_bytes;
+    double budget_share; // of the peak with no limit
+    const cJSON *settings;
+    Place place, use_place;
+} MemorySettings;
+
+typedef struct {
+    const cJSON *memory, *pipeline, *batch, *placement;
+} Policies;
+
+typedef struct {
+    // As written:
+    int32_t version;
+    const cJSON *trace_json, *model;
+    const ClusterSpec *cluster_spec;
+    const Parallel *parallel;
+    View view;
+    int32_t batch, steps;
+    Disturbances disturbances;
+    const Policies *policies;
+    // Derived:
+    Document *document;
+    TextVec inputs; // the files that it reads
+    Trace *trace;
+    Cluster cluster;
+    Request request;
+    Place policies_place;
+    MemorySettings memory; // `use` is NULL if there are none
+} Scenario;
+
+// The keys of `policies.memory` that are no parameter of the policy. Ends with NULL.
+extern const char *const MEMORY_SETTING_KEYS[];
+
+Status scenario_load(Arena *arena, const ScenarioSource *source, Scenario **scenario, Error *error);
+
+// The scenario with every default filled in. `parameters` are the memory policy's, or NULL.
+cJSON *scenario_resolved(Arena *arena, const Scenario *scenario, const Plan *plan, const cJSON *parameters);
+
+// recorded_cluster.c: the hardware that the trace was recorded on, as a scenario would describe it.
+cJSON *recorded_cluster_json(Arena *arena, const Trace *trace);
