@@ -98,3 +98,7 @@ typedef struct {
 
 Route cluster_route(const Cluster *cluster, int32_t from, int32_t to);
 Route cluster_host_route(const Cluster *cluster, int32_t device, bool to_host);
+
+static inline const char *gpu_label(const GpuSpec *gpu) {
+    return gpu->name ? gpu->name : "ideal";
+}

@@ -155,7 +155,8 @@ void lanes_start(Engine *engine, DeviceRun *device) {
             lane->ends_ns = ARENA_NEW(engine->arena, int64_t, longest_call(program, i));
         find_task(engine, lane);
         if (lane->state != STATE_DONE)
-            lane->earliest_ns = after_pause(lane, 0, lane_next_task(lane)->gap_ns);
+            lane->earliest_ns =
+                after_pause(lane, lane->kind == LANE_HOST ? 0 : engine->job->lead_ns, lane_next_task(lane)->gap_ns);
         lane_wake(engine, lane);
     }
 }

@@ -57,7 +57,7 @@ Status task_start(Engine *engine, LaneRun *lane, const Task *task, Error *error)
     case TASK_HOST:
         return work(engine, lane, (double)task->work_ns, lane->device->hardware->host_speed, error);
     case TASK_COMPUTE:
-        account_lane(engine, lane, lane->recomputing ? PART_MEMORY : PART_COMPUTE, true);
+        account_lane(engine, lane, lane->recomputing ? PART_MEMORY : PART_COMPUTE, !(task->flags & TASK_UNRECORDED));
         return work(engine, lane, compute_work_ns(engine, lane), compute_rate(lane->device), error);
     default:
         return exchange_join(engine, lane, error);

@@ -1,5 +1,5 @@
-// The graph's operators. A recorded operator gives one for its kernels, then one for each copy, collective and sync
-// inside it.
+// The graph's operators. A recorded operator gives one that has its tensors and its first kernels, then one for each
+// copy, collective, sync and further run of kernels inside it.
 #include "import/conversion.h"
 
 typedef struct {
@@ -17,16 +17,22 @@ static int32_t add_op(const Conversion *conversion, const Operator *source, Name
 
 static void add_work(const Building *building, const Operator *source, DeviceWork *work) {
     const Conversion *conversion = building->conversion;
-    work->op = source->op;
-    if (work->kind < ACTIVITY_COPY_IN)
-        return;
-    OpKind kind = work->kind == ACTIVITY_COPY_IN    ? OP_COPY_IN
-                  : work->kind == ACTIVITY_COPY_OUT ? OP_COPY_OUT
-                                                    : OP_COLLECTIVE;
-    work->op = add_op(conversion, source, work->name, kind);
-    Op *op = &conversion->rank->graph.ops.items[work->op];
-    op->stream = work->stream == building->main_stream ? 0 : work->stream + 1;
-    op->transfer = transfer_describe(conversion, work);
+    Graph *graph = &conversion->rank->graph;
+    int32_t stream = work->stream == building->main_stream ? 0 : work->stream + 1;
+    OpKind kind = work->kind == ACTIVITY_COPY_IN      ? OP_COPY_IN
+                  : work->kind == ACTIVITY_COPY_OUT   ? OP_COPY_OUT
+                  : work->kind == ACTIVITY_COLLECTIVE ? OP_COLLECTIVE
+                                                      : OP_COMPUTE;
+    const Op *latest = &VEC_LAST(graph->ops);
+    if (kind != OP_COMPUTE || latest->kind != OP_COMPUTE || latest->stream != stream) {
+        add_op(conversion, source, work->name, kind);
+        Op *op = &VEC_LAST(graph->ops);
+        op->name = kind == OP_COMPUTE ? graph->ops.items[source->op].name : op->name;
+        op->stream = stream;
+        op->detached = stream > 0 && !conversion->rank->on_cpu;
+        op->transfer = transfer_describe(conversion, work);
+    }
+    work->op = graph->ops.count - 1;
 }
 
 static void add_ops_of(const Building *building, int32_t index) {

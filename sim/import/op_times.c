@@ -20,7 +20,7 @@ typedef struct {
     bool *waits;
     int32_t boundaries, last_step_with_work;
     int32_t *closing_op; // of each step
-    int64_t first_boundary_ns;
+    int64_t first_boundary_ns, unrecorded_ns;
 } Timing;
 
 static const Activity *activity_of(const Timing *timing, int32_t node) {
@@ -62,8 +62,10 @@ static void add_device_node(Timing *timing, const Node *node, const Activity *ac
             *point_ns = MAX(*point_ns, timing->clock_at_end_ns[cause->node] + cause->lag_ns - op->time_ns - op->gap_ns);
     }
     op->time_ns += node->end_ns - node->start_ns;
-    op->overlap_ns +=
-        op->kind == OP_COMPUTE ? MIN(timing->overlap_ns[node->activity], node->end_ns - node->start_ns) : 0;
+    timing->unrecorded_ns += node->is_unrecorded ? node->end_ns - node->start_ns : 0;
+    op->overlap_ns += op->kind == OP_COMPUTE && !node->is_unrecorded
+                          ? MIN(timing->overlap_ns[node->activity], node->end_ns - node->start_ns)
+                          : 0;
     add_waits(timing, node, activity->op);
     timing->last_step_with_work = op->step;
 }
@@ -149,5 +151,9 @@ void op_times_derive(Conversion *conversion) {
     }
     if (!rank->on_cpu)
         set_host_times(&timing);
+    // Worth a remark from a hundredth of the recording.
+    if (timing.unrecorded_ns > (timing.causes.nodes.count ? VEC_LAST(timing.causes.nodes).end_ns / 100 : 0))
+        trace_remark(conversion->trace, "The GPU pauses for long with work queued. That is taken for kernels that the "
+                                        "profiler missed, and follows the GPU's speed.");
     arena_child_free(scratch);
 }

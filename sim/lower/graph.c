@@ -17,6 +17,7 @@ typedef struct {
     int32_t buckets_taken;
     // The body being built:
     Body *body;
+    int32_t opening_tasks;          // of the compute lane, before the first operator
     Wait *finish_of;                // for each operator; `done` is 0 if it is not in this body
     IdMap side_reader, side_writer; // each tensor's latest operator of that kind on another lane
     VEC(bool) repeatable;
@@ -144,7 +145,9 @@ static void add_op(Building *building, int32_t index) {
     if (building->host_lane != NONE)
         await_lane(building, &task, building->host_lane);
     if (lane != COMPUTE_LANE)
-        await_lane(building, &task, COMPUTE_LANE);
+        await(building, &task,
+              (Wait){COMPUTE_LANE, op->detached ? building->opening_tasks : building->body->tasks[COMPUTE_LANE].count,
+                     0});
     if (op->phase == PHASE_UPDATE && building->reduction_lane != NONE)
         await_lane(building, &task, building->reduction_lane);
     lifetimes_add_op(building->lifetimes, index, building->body, &task, lane != COMPUTE_LANE);
@@ -179,6 +182,7 @@ static const Body *build_body(Building *building, Stretch stretch, int32_t step,
         lifetimes_add_arrivals(building->lifetimes, step, body, &opening);
         add_task(building, COMPUTE_LANE, opening, false);
     }
+    building->opening_tasks = body->tasks[COMPUTE_LANE].count;
     for (int32_t op = first_op, bucket = 0; op < end_op; op++) {
         if (stretch != STRETCH_PASS || runs_in_each_pass(&building->graph->ops.items[op]))
             add_op(building, op);

@@ -36,6 +36,32 @@ static Status choose_steps(const Lowering *lowering, IntVec *steps, Error *error
     return STATUS_OK;
 }
 
+// How far the host was into the first step when the device finished what had been launched before it.
+static int64_t recorded_lead_ns(const Timeline *timeline) {
+    const Activity *activities = timeline->activities.items;
+    int64_t boundary_ns = INT64_MAX;
+    for (int32_t i = 0; i < timeline->activities.count; i++)
+        boundary_ns = activities[i].kind == ACTIVITY_STEP ? MIN(boundary_ns, activities[i].start_ns) : boundary_ns;
+    int64_t lead_ns = 0;
+    for (const Activity *work = activities; work && work < activities + timeline->activities.count; work++) {
+        if (activity_on_device(work->kind) && work->op == NONE &&
+            (work->call == NONE || activities[work->call].start_ns < boundary_ns))
+            lead_ns = MAX(lead_ns, activity_end_ns(work) - boundary_ns);
+    }
+    return lead_ns;
+}
+
+// The graph's first step gets the head start that the timeline's has, and that later steps get from the one before.
+static int64_t graph_lead_ns(const Lowering *lowering) {
+    int64_t lead_ns = 0;
+    for (int32_t rank = 0; rank < lowering->ranks; rank++)
+        lead_ns = MAX(lead_ns, recorded_lead_ns(&lowering->trace->ranks.items[rank].timeline));
+    double fastest = 1;
+    for (int32_t i = 0; i < lowering->plan->devices; i++)
+        fastest = MAX(fastest, lowering->job->cluster->devices.items[i].gpu->speed);
+    return llround((double)lead_ns / fastest);
+}
+
 static int32_t steps_in_round(const Program *program) {
     int32_t steps = 0;
     const Round *round = &program->rounds.items[0];
@@ -119,6 +145,7 @@ Status lower(Arena *arena, const Trace *trace, const Plan *plan, const Cluster *
         TRY(choose_steps(&lowering, &steps, error));
         for (int32_t rank = 0; rank < lowering.ranks; rank++)
             TRY(lower_graph(&lowering, rank, steps, &programs[rank], error));
+        job->lead_ns = graph_lead_ns(&lowering);
         job->rounds = plan->steps ? plan->steps : steps.count;
     } else {
         for (int32_t rank = 0; rank < lowering.ranks; rank++)

@@ -34,7 +34,8 @@ typedef enum {
     TASK_ENQUEUES = 1 << 3,     // takes a place in the device's launch queue
     TASK_DEQUEUES = 1 << 4,     // gives one back
     TASK_PAGEABLE = 1 << 5,     // a copy that goes no faster than it was recorded
-    TASK_IS_OPERATOR = 1 << 6,  // memory policies hear of it
+    TASK_UNRECORDED = 1 << 6,   // work that a profiler would not count as busy
+    TASK_IS_OPERATOR = 1 << 7,  // memory policies hear of it
 } TaskFlag;
 
 // A task starts `lag_ns` after `lane` has done `done` tasks of the same call; with 0, all those of earlier calls.
@@ -137,5 +138,6 @@ typedef struct {
     const Cluster *cluster;
     VEC(Assignment) devices; // the cluster's first devices
     VEC(Collective) collectives;
-    int32_t rounds; // to run
+    int32_t rounds;  // to run
+    int64_t lead_ns; // only hosts run before this time
 } Job;

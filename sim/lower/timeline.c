@@ -53,6 +53,11 @@ static void add_node(Building *building, const Node *node, const int64_t *overla
                  .gap_ns = node->gap_ns,
                  .overlap_ns = MIN(overlap_ns[node->activity], node->end_ns - node->start_ns),
                  .bytes = activity->transfer.bytes};
+    if (node->is_unrecorded) {
+        task.name = "unrecorded work";
+        task.flags = TASK_UNRECORDED;
+        task.overlap_ns = 0;
+    }
     if (node->track == building->step_lane) {
         task.kind = TASK_BARRIER;
         task.flags = building->marks > 0 ? TASK_CLOSES_STEP : 0;

@@ -97,7 +97,7 @@ static DeviceRow device_row(Arena *arena, const Result *result, int32_t index) {
     DeviceRow row = {
         .device = index,
         .node = device->node,
-        .gpu = utf8_clean(arena, device->gpu->name, LONGEST_NAME_BYTES),
+        .gpu = utf8_clean(arena, gpu_label(device->gpu), LONGEST_NAME_BYTES),
         .speed = device->gpu->speed,
         .capacity_bytes = outcome->capacity_bytes == UNLIMITED_BYTES ? INFINITY : (double)outcome->capacity_bytes,
         .busy_s = units_seconds(outcome->busy_ns),

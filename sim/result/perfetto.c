@@ -74,7 +74,7 @@ static void put_device(Perfetto *perfetto, int32_t device) {
     const Device *hardware = &perfetto->job->cluster->devices.items[device];
     open_event(perfetto->stream, 'M', process_of(device), 0);
     fprintf(perfetto->stream, ",\"name\":\"process_name\",\"args\":{\"name\":\"device %d (%s, node %d)\"}}", device,
-            escaped(perfetto, hardware->gpu->name), hardware->node);
+            escaped(perfetto, gpu_label(hardware->gpu)), hardware->node);
     open_event(perfetto->stream, 'M', process_of(device), 0);
     fprintf(perfetto->stream, ",\"name\":\"process_sort_index\",\"args\":{\"sort_index\":%d}}", device + 1);
     const Program *program = perfetto->job->devices.items[device].program;

@@ -34,7 +34,7 @@ static void add_device(Arena *arena, const Result *result, int32_t index, cJSON 
     bool is_done = result->status == STATUS_OK;
     bool has_peak = result->knows_memory && is_done;
     cJSON *device = json_add(arena, devices, NULL, cJSON_CreateObject());
-    json_add_text(arena, device, "gpu", hardware->gpu->name ? hardware->gpu->name : "ideal");
+    json_add_text(arena, device, "gpu", gpu_label(hardware->gpu));
     json_add_number(arena, device, "node", hardware->node);
     json_add_number(arena, device, "busy_s", known_if(is_done, units_seconds(outcome->busy_ns)));
     json_add_number(arena, device, "peak_allocated_bytes", known_if(has_peak, (double)outcome->peak_bytes));

@@ -32,7 +32,8 @@ static const Field SCENARIO_FIELDS[] = {
     {"jitter", MEMBER(Scenario, disturbances.jitter), .help = "the spread of each operator's time", .high = 1},
     {"policies", OBJECT(policies, POLICIES_SCHEMA), .help = "what decides during the run"},
 };
-static const Schema SCENARIO_SCHEMA = SCHEMA(Scenario, SCENARIO_FIELDS);
+// Reading leaves the derived members alone.
+static const Schema SCENARIO_SCHEMA = {SCENARIO_FIELDS, LENGTH(SCENARIO_FIELDS), offsetof(Scenario, document)};
 
 const char *const MEMORY_SETTING_KEYS[] = {"use", "budget", "decision_cost", NULL};
 static const Field MEMORY_FIELDS[] = {
@@ -45,7 +46,7 @@ static const Schema MEMORY_SCHEMA = SCHEMA(MemorySettings, MEMORY_FIELDS);
 static Status read_fields(Arena *arena, Scenario *scenario, Error *error) {
     const Document *document = scenario->document;
     TRY(fields_check_version(document->json, &document->root, SCENARIO_FORMAT_VERSION, error));
-    scenario->cluster_spec = NULL;
+
     TRY(fields_read(&(FieldReader){.arena = arena}, &SCENARIO_SCHEMA, document->json, &document->root, scenario,
                     error));
     Place model = place_key(&document->root, "model");

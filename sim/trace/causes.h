@@ -19,6 +19,7 @@ typedef struct {
     int64_t start_ns, end_ns;
     int64_t gap_ns; // the least time after the track's previous node
     int32_t first_cause, cause_count;
+    bool is_unrecorded; // device work that the profiler missed, just before the activity
 } Node;
 
 // Nodes are in the order in which their work was issued, and every cause is an earlier node.

@@ -4,6 +4,10 @@
 // Work that waits for another stream starts within this time of that stream's work ending.
 #define STREAM_WAKE_UP_NS INT64_C(30000)
 
+#define LONG_PAUSE_NS INT64_C(200000)
+// Clock offsets included.
+#define LONGEST_LAUNCH_LAG_NS INT64_C(2000000)
+
 // Suspects the oldest `most` open collectives that had ended by `time_ns`.
 static void await_collectives(Sleuth *sleuth, int32_t most, bool reductions_only, int64_t time_ns) {
     IntVec *open = &sleuth->open_collectives;
@@ -48,6 +52,14 @@ static void suspect_by_timing(Sleuth *sleuth, const Activity *work, int64_t free
                        sleuth->habits.stream_gap_ns);
 }
 
+// A long pause before work that was queued well ahead, with no other stream to explain it, was work that the profiler
+// missed, as happens inside CUDA graphs.
+static bool follows_unrecorded_work(const Sleuth *sleuth, const Activity *work, int64_t free_ns) {
+    return work->call != NONE && work->kind < ACTIVITY_COPY_IN && work->start_ns - free_ns > LONG_PAUSE_NS &&
+           sleuth_latest_end_ns(sleuth, free_ns) == free_ns &&
+           activity_end_ns(&sleuth->activities[work->call]) + LONGEST_LAUNCH_LAG_NS < free_ns;
+}
+
 static void follow_launch(Sleuth *sleuth, const Activity *work) {
     TrackState *thread = &sleuth->tracks[sleuth->activities[work->call].track];
     int32_t launch = sleuth->node_of[work->call];
@@ -77,6 +89,10 @@ void sleuth_add_device_work(Sleuth *sleuth, int32_t activity) {
         sleuth_await_reductions(sleuth, work);
     if (sleuth->has_unknown_waits || work->call == NONE)
         suspect_by_timing(sleuth, work, free_ns);
+    if (follows_unrecorded_work(sleuth, work, free_ns)) {
+        sleuth_add_node(sleuth, activity, work->track, free_ns, free_ns, work->start_ns);
+        VEC_LAST(sleuth->found.nodes).is_unrecorded = true;
+    }
     if (work->kind == ACTIVITY_COLLECTIVE)
         VEC_PUSH(sleuth->scratch, sleuth->open_collectives, sleuth->found.nodes.count);
     VEC_PUSH(sleuth->scratch, sleuth->device_nodes, sleuth->found.nodes.count);

@@ -11,8 +11,8 @@ static Status check_op(const Graph *graph, int32_t index, Error *error) {
     int32_t previous_step = index ? op[-1].step : 0;
     if (op->step != previous_step && (index == 0 || op->step != previous_step + 1))
         return FAIL(error, STATUS_BAD_INPUT, "has step %d; write the steps in order, from 0", op->step);
-    if (op->stream != 0 && (op->kind == OP_COMPUTE || op->kind == OP_SYNC))
-        return FAIL(error, STATUS_BAD_INPUT, "only a copy or a collective can have a stream; remove \"stream\"");
+    if (op->stream != 0 && op->kind == OP_SYNC)
+        return FAIL(error, STATUS_BAD_INPUT, "a sync is the host's, and has no stream; remove \"stream\"");
     if (op->kind == OP_COLLECTIVE && op->origin == ORIGIN_GIVEN &&
         collective_is_point_to_point(op->transfer.collective) && op->transfer.peer == NONE)
         return FAIL(error, STATUS_BAD_INPUT, "a send or receive needs \"peer\", the other rank");

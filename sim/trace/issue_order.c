@@ -11,20 +11,26 @@ static int by_issue(const void *first, const void *second) {
     return order ? order : a->kind != b->kind ? COMPARE(a->kind, b->kind) : COMPARE(a->activity, b->activity);
 }
 
-// Negative if no launch was recorded at all.
-static int64_t first_launched_start_ns(const Timeline *timeline) {
-    int64_t first_ns = NONE;
-    for (int32_t i = 0; i < timeline->activities.count; i++) {
+// For each stream, its first activity with a launch. What has none before that was launched before the recording
+// began, unless no launch was recorded at all.
+static const int32_t *first_launched(Arena *arena, const Timeline *timeline) {
+    int32_t *first = ARENA_NEW(arena, int32_t, timeline->tracks.count);
+    bool has_launches = false;
+    for (int32_t track = 0; track < timeline->tracks.count; track++)
+        first[track] = INT32_MAX;
+    for (int32_t i = timeline->activities.count - 1; i >= 0; i--) {
         const Activity *activity = &timeline->activities.items[i];
-        if (activity_on_device(activity->kind) && activity->call != NONE)
-            first_ns = first_ns == NONE ? activity->start_ns : MIN(first_ns, activity->start_ns);
+        if (activity_on_device(activity->kind) && activity->call != NONE) {
+            first[activity->track] = i;
+            has_launches = true;
+        }
     }
-    return first_ns;
+    return has_launches ? first : ARENA_NEW(arena, int32_t, timeline->tracks.count);
 }
 
 IssueVec issue_order(Arena *arena, const Timeline *timeline) {
     const Activity *activities = timeline->activities.items;
-    int64_t first_launched_ns = first_launched_start_ns(timeline);
+    const int32_t *first = first_launched(arena, timeline);
     int32_t *next_on_track = indices_new(arena, timeline->tracks.count);
     IssueVec issues = {0};
     for (int32_t i = timeline->activities.count - 1; i >= 0; i--) {
@@ -35,8 +41,7 @@ IssueVec issue_order(Arena *arena, const Timeline *timeline) {
                 VEC_PUSH(arena, issues, (Issue){activity->start_ns, i, ISSUE_RETURN, i});
             continue;
         }
-        Issue issue = {activity->start_ns < first_launched_ns ? -1 : activity->start_ns, INT32_MAX, ISSUE_DEVICE_WORK,
-                       i};
+        Issue issue = {i < first[activity->track] ? -1 : activity->start_ns, INT32_MAX, ISSUE_DEVICE_WORK, i};
         if (activity->call != NONE)
             issue = (Issue){activities[activity->call].start_ns, activity->call, ISSUE_DEVICE_WORK, i};
         // What ran first on a stream was issued first, whatever the calls' times say.

@@ -72,7 +72,7 @@ typedef struct {
     Phase phase;
     Origin origin;
     int32_t layer, step;
-    int32_t stream; // above 0: a copy or collective that runs beside the computation
+    int32_t stream; // above 0 it runs beside the main stream, once the operator before it there has ended
     int64_t time_ns;
     double time_per_sample_ns;
     int64_t host_ns;    // the host's work since the operator before, with waits taken out
@@ -80,7 +80,8 @@ typedef struct {
     int64_t overlap_ns; // the part of time_ns that was recorded beside a collective
     int64_t workspace_bytes;
     double workspace_per_sample, flops, flops_per_sample;
-    bool opaque; // its tensors are not known, so it cannot be run again
+    bool detached; // on a side stream, it waits only for its launch, its tensors and `after`
+    bool opaque;   // its tensors are not known, so it cannot be run again
     Transfer transfer;
     int32_t first_access, access_count; // derived by trace_check
 } Op;
