@@ -6,10 +6,17 @@
 #include "base/text.h"
 #include "base/units.h"
 
-enum { WINDOW_BYTES = 1 << 18, MAX_VALUE_BYTES = 1 << 26 };
+enum { WINDOW_BYTES = 1 << 18, MAX_VALUE_BYTES = 1 << 26, MAX_POOL_BYTES = 1 << 29 };
 
 // Far above any profile that a profiler can write, and a bound on the work that a small gzip file can ask for.
 static const int64_t MAX_FILE_BYTES = 64000000000;
+
+static const char BLANKS[] = " \t\r\n";
+
+typedef struct {
+    char *bytes;
+    size_t used, capacity;
+} Pool;
 
 struct JsonStream {
     Arena *arena;
@@ -20,12 +27,39 @@ struct JsonStream {
     TextPosition position; // of the window's first byte
     bool at_end, expects_comma;
     cJSON *value;
+    Pool pool;
 };
 
-static void drop_value(void *resource) {
-    JsonStream *stream = resource;
-    cJSON_Delete(stream->value);
-    stream->value = NULL;
+// A third of cJSON's time goes on malloc and free, so a value is parsed into a pool that the next one reuses. cJSON's
+// hooks take no context, so the pool is named here for the length of one parse.
+static _Thread_local Pool *active_pool; // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
+static void *pool_take(size_t size) {
+    Pool *pool = active_pool;
+    size_t start = pool->used;
+    pool->used += (size + sizeof(double) - 1) / sizeof(double) * sizeof(double);
+    return pool->used <= pool->capacity ? pool->bytes + start : NULL;
+}
+
+static void pool_keep(void *memory) {
+    (void)memory;
+}
+
+// NULL on a syntax error, which is then at `*end`.
+static cJSON *parse_in_pool(JsonStream *stream, const char **end) {
+    Pool *pool = &stream->pool;
+    for (;;) {
+        pool->used = 0;
+        active_pool = pool;
+        cJSON_InitHooks(&(cJSON_Hooks){pool_take, pool_keep});
+        cJSON *value =
+            cJSON_ParseWithLengthOpts(stream->window + stream->at, stream->filled - stream->at + 1, end, false);
+        cJSON_InitHooks(NULL);
+        if (pool->used <= pool->capacity || pool->used > MAX_POOL_BYTES)
+            return value;
+        pool->capacity = 2 * pool->used;
+        pool->bytes = arena_resize(stream->arena, pool->bytes, pool->capacity, 1);
+    }
 }
 
 // Slides the window to the unread text and reads more, doubling the window if the unread text fills it.
@@ -54,7 +88,7 @@ Status json_stream_open(Arena *arena, const char *path, JsonStream **opened, Err
     JsonStream *stream = *opened = ARENA_NEW(arena, JsonStream, 1);
     *stream = (JsonStream){.arena = arena, .path = path, .capacity = WINDOW_BYTES};
     stream->window = arena_alloc(arena, WINDOW_BYTES + 1, 1);
-    arena_defer(arena, drop_value, stream);
+
     TRY(file_open(arena, path, &stream->file, error));
     TRY(refill(stream, error));
     static const char BYTE_ORDER_MARK[] = "\xef\xbb\xbf";
@@ -69,7 +103,7 @@ static Status syntax_error(const JsonStream *stream, size_t at, Error *error) {
 
 Status json_stream_peek(JsonStream *stream, char *next, Error *error) {
     for (size_t blank = 0; blank <= MAX_VALUE_BYTES; blank += stream->filled) {
-        stream->at += strspn(stream->window + stream->at, " \t\r\n");
+        stream->at += strspn(stream->window + stream->at, BLANKS);
         *next = stream->window[stream->at];
         if (stream->at < stream->filled || stream->at_end)
             return STATUS_OK;
@@ -126,11 +160,9 @@ Status json_stream_value(JsonStream *stream, const cJSON **value, Error *error) 
     char next = 0;
     TRY(json_stream_peek(stream, &next, error));
     for (int mended = 0;;) {
-        drop_value(stream);
-        const char *start = stream->window + stream->at;
-        const char *end = start;
+        const char *end = stream->window + stream->at;
         size_t available = stream->filled - stream->at;
-        stream->value = cJSON_ParseWithLengthOpts(start, available + 1, &end, false);
+        stream->value = parse_in_pool(stream, &end);
         size_t stop = (size_t)(end - stream->window);
         // A number may go on beyond the window, also from inside its exponent.
         if (stream->value && (stop + strlen("e-") < stream->filled || stream->at_end)) {
@@ -147,6 +179,25 @@ Status json_stream_value(JsonStream *stream, const cJSON **value, Error *error) 
             return syntax_error(stream, stop, error);
         TRY(refill(stream, error));
     }
+}
+
+Status json_stream_skip_flat(JsonStream *stream, bool (*is_unwanted)(const char *members), bool *skipped,
+                             Error *error) {
+    char next = 0;
+    TRY(json_stream_peek(stream, &next, error));
+    const char *at = stream->window + stream->at + 1;
+    *skipped = false;
+    if (next != ',' || !stream->expects_comma)
+        return STATUS_OK;
+    at += strspn(at, BLANKS);
+    if (*at != '{' || !is_unwanted(at + 1 + strspn(at + 1, BLANKS)))
+        return STATUS_OK;
+    bool in_text = false;
+    for (at++; *at && *at != '{' && *at != '}' && *at != '\\'; at++)
+        in_text ^= *at == '"';
+    *skipped = *at == '}' && !in_text;
+    stream->at = *skipped ? (size_t)(at + 1 - stream->window) : stream->at;
+    return STATUS_OK;
 }
 
 Status json_stream_element(JsonStream *stream, const cJSON **element, Error *error) {

@@ -17,6 +17,9 @@ Status json_stream_key(JsonStream *stream, const char **key, Error *error);
 Status json_stream_value(JsonStream *stream, const cJSON **value, Error *error);
 // Inside an array: the next element, or NULL after stepping out.
 Status json_stream_element(JsonStream *stream, const cJSON **element, Error *error);
+// Inside an array, after an element: passes over the next one unparsed, if it is an object that holds no other and
+// `is_unwanted` says so of the text of its members. It may also decline to.
+Status json_stream_skip_flat(JsonStream *stream, bool (*is_unwanted)(const char *members), bool *skipped, Error *error);
 // Checks that nothing but white space remains.
 Status json_stream_finish(JsonStream *stream, Error *error);
 

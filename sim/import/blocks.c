@@ -7,7 +7,7 @@ typedef struct {
     Conversion *conversion;
     BlockVec blocks;
     IdMap open_by_key;
-    IntVec shadowed;     // for each block: the earlier open one with its key
+
     int64_t total_bytes; // after the latest event
     int64_t *high_bytes; // for each op: the highest total while it ran, or 0
     int32_t steps_begun;
@@ -43,8 +43,7 @@ static int64_t key_of(const MemoryEvent *event) {
 }
 
 static int32_t add_block(Replay *replay, int64_t bytes, int32_t creator, int32_t shadowed) {
-    VEC_PUSH(replay->conversion->scratch, replay->blocks, (Block){bytes, creator, NONE, NONE});
-    VEC_PUSH(replay->conversion->scratch, replay->shadowed, shadowed);
+    VEC_PUSH(replay->conversion->scratch, replay->blocks, (Block){bytes, creator, NONE, NONE, shadowed});
     return replay->blocks.count - 1;
 }
 
@@ -64,9 +63,9 @@ static void apply(Replay *replay, const MemoryEvent *event, int32_t op) {
             replay->high_bytes[op] = MAX(replay->high_bytes[op], replay->total_bytes);
         return;
     }
-    if (open != NONE)
-        idmap_put(conversion->scratch, &replay->open_by_key, key_of(event), replay->shadowed.items[open]);
     Block *block = open == NONE ? NULL : &replay->blocks.items[open];
+    if (block)
+        idmap_put(conversion->scratch, &replay->open_by_key, key_of(event), block->shadowed);
     if (!block && event->total_bytes >= 0) {
         add_block(replay, -event->bytes, NONE, NONE);
         block = &VEC_LAST(replay->blocks);
@@ -77,31 +76,44 @@ static void apply(Replay *replay, const MemoryEvent *event, int32_t op) {
     }
 }
 
+// The operators of the graph around a moment.
+typedef struct {
+    const Operator *started; // the latest to have, or NULL
+    int32_t before;          // the op of the one before that
+    int32_t next;            // a row of the operators
+} Cursor;
+
 // An allocation between operators belongs to the next, and a free to the one before. So does a free at the very start
 // of an operator, where times in whole microseconds leave it unclear.
+static int32_t op_of_event(const Conversion *conversion, Cursor *cursor, const MemoryEvent *event) {
+    const Operator *operators = conversion->operators.items;
+    for (; cursor->next < conversion->operators.count; cursor->next++) {
+        if (operators[cursor->next].op == NONE)
+            continue;
+        if (operators[cursor->next].start_ns > event->time_ns)
+            break;
+        cursor->before = cursor->started ? cursor->started->op : NONE;
+        cursor->started = &operators[cursor->next];
+    }
+    const Operator *started = cursor->started;
+    if (event->bytes > 0 && event->time_ns >= conversion->boundaries_ns.items[0] &&
+        (!started || event->time_ns > started->end_ns))
+        return cursor->next < conversion->operators.count ? operators[cursor->next].op
+                                                          : conversion->rank->graph.ops.count - 1;
+    if (!started)
+        return NONE;
+    return event->bytes < 0 && event->time_ns == started->start_ns ? cursor->before : started->op;
+}
+
 static void replay_events(Replay *replay) {
     const Conversion *conversion = replay->conversion;
     const Profile *profile = conversion->profile;
-    const Operator *operators = conversion->operators.items;
-    const Operator *started = NULL;
-    int32_t before = NONE;
-    int32_t next = 0;
+    Cursor cursor = {.before = NONE};
     for (int32_t i = 0; i < profile->memory_events.count; i++) {
         const MemoryEvent *event = &profile->memory_events.items[i];
         if (event->time_ns > VEC_LAST(conversion->boundaries_ns))
             break;
-        for (; next < conversion->operators.count &&
-               (operators[next].op == NONE || operators[next].start_ns <= event->time_ns);
-             next++) {
-            before = operators[next].op != NONE && started ? started->op : before;
-            started = operators[next].op != NONE ? &operators[next] : started;
-        }
-        int32_t op = started ? started->op : NONE;
-        bool is_in_steps = event->time_ns >= conversion->boundaries_ns.items[0];
-        if (event->bytes > 0 && is_in_steps && (!started || event->time_ns > started->end_ns))
-            op = next < conversion->operators.count ? operators[next].op : conversion->rank->graph.ops.count - 1;
-        if (event->bytes < 0 && started && event->time_ns == started->start_ns)
-            op = before;
+        int32_t op = op_of_event(conversion, &cursor, event);
         apply(replay, event, MAX(op, replay->last_allocating_op));
     }
     for (; replay->steps_begun < conversion->boundaries_ns.count; replay->steps_begun++)

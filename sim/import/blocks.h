@@ -8,6 +8,7 @@ typedef struct {
     int32_t creator;  // an op; NONE if it was there before the first
     int32_t freed_by; // NONE if it outlasts the last
     int32_t life;     // the tensor that it is, or NONE
+    int32_t shadowed; // the earlier one that was open under its key, or NONE
 } Block;
 
 typedef VEC(Block) BlockVec;

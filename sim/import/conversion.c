@@ -57,6 +57,8 @@ Status profile_convert(Arena *arena, Profile *profile, Execution *execution, int
     Rank rank = {profile->rank, profile->world_size, .device_memory_bytes = UNKNOWN_BYTES,
                  .on_cpu = profile->works.count == 0, .memory = MEMORY_UNKNOWN};
     Conversion conversion = {arena, profile->arena, profile, execution, trace, .rank = &rank};
+    conversion.kept_names.count = profile->names->texts.count;
+    conversion.kept_names.items = indices_new(conversion.scratch, conversion.kept_names.count);
     describe_device(&conversion);
     launches_link(&conversion);
     operators_find(&conversion);

@@ -41,6 +41,7 @@ typedef struct {
     Execution *execution; // or NULL
     Trace *trace;
     Rank *rank;
+    IntVec kept_names; // the trace's name for each that was read, or NONE
     int64_t origin_ns;
     int32_t main_thread;
     VEC(Operator) operators; // in order of start
@@ -89,7 +90,10 @@ static inline const char *conversion_text(const Conversion *conversion, Name nam
 
 // The trace's name for one of the profile's.
 static inline Name conversion_keep(const Conversion *conversion, Name name) {
-    return names_intern(conversion->trace->names, conversion_text(conversion, name));
+    if (name >= conversion->kept_names.count)
+        return names_intern(conversion->trace->names, conversion_text(conversion, name));
+    Name *kept = &conversion->kept_names.items[name];
+    return *kept = *kept != NONE ? *kept : names_intern(conversion->trace->names, conversion_text(conversion, name));
 }
 
 static inline int32_t conversion_add_life(Conversion *conversion, int64_t bytes, TensorKind kind, int32_t creator) {

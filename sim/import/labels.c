@@ -124,9 +124,8 @@ void labels_name_kinds(Conversion *conversion) {
     }
 }
 
-// A forward operator that is the first in its step to read a parameter begins a layer. A backward one belongs to the
-// layer of the forward one with its autograd sequence number.
-void labels_number_layers(Conversion *conversion) {
+// A forward operator that is the first in its step to read a parameter begins a layer.
+static const bool *find_layer_starts(const Conversion *conversion) {
     const Graph *graph = &conversion->rank->graph;
     int32_t *read_in_step = indices_new(conversion->scratch, conversion->lives.count);
     bool *begins_layer = ARENA_NEW(conversion->scratch, bool, graph->ops.count);
@@ -138,8 +137,27 @@ void labels_number_layers(Conversion *conversion) {
         begins_layer[access->op] |= read_in_step[access->target] != op->step;
         read_in_step[access->target] = op->step;
     }
-    IdMap layer_by_sequence = {0};
+    return begins_layer;
+}
+
+// A backward operator belongs to the layer of the forward one with its autograd sequence number. A forward one that
+// makes several autograd nodes carries the number of its first.
+static int32_t follow_sequence(const Conversion *conversion, const Operator *source, IdMap *layers, int32_t layer) {
+    enum { MOST_NODES = 16 };
     const HostSpan *spans = conversion->profile->spans.items;
+    if (source->top_span != NONE) {
+        int32_t forward_layer = idmap_get(layers, spans[source->top_span].sequence);
+        return forward_layer == NONE ? layer : forward_layer;
+    }
+    for (int64_t ahead = 0; ahead < MOST_NODES && !source->is_bare && spans[source->span].sequence != NONE; ahead++)
+        idmap_put(conversion->scratch, layers, spans[source->span].sequence + ahead, layer);
+    return layer;
+}
+
+void labels_number_layers(Conversion *conversion) {
+    const Graph *graph = &conversion->rank->graph;
+    const bool *begins_layer = find_layer_starts(conversion);
+    IdMap layer_by_sequence = {0};
     int32_t layer = 0;
     int32_t begun = 0;
     for (int32_t op = 0, next = 0; conversion->execution && op < graph->ops.count; op++) {
@@ -147,17 +165,9 @@ void labels_number_layers(Conversion *conversion) {
             layer = begun = 0;
         while (next < conversion->operators.count && conversion->operators.items[next].op < op)
             next++;
-        const Operator *source = next < conversion->operators.count ? &conversion->operators.items[next] : NULL;
         layer = begins_layer[op] ? begun++ : layer;
-        if (source && source->op == op && source->top_span != NONE) {
-            int32_t forward_layer = idmap_get(&layer_by_sequence, spans[source->top_span].sequence);
-            layer = forward_layer == NONE ? layer : forward_layer;
-        } else if (source && source->op == op && !source->is_bare && spans[source->span].sequence != NONE) {
-            // An operator that makes several autograd nodes carries the number of its first.
-            enum { MOST_NODES = 16 };
-            for (int64_t ahead = 0; ahead < MOST_NODES; ahead++)
-                idmap_put(conversion->scratch, &layer_by_sequence, spans[source->span].sequence + ahead, layer);
-        }
+        if (next < conversion->operators.count && conversion->operators.items[next].op == op)
+            layer = follow_sequence(conversion, &conversion->operators.items[next], &layer_by_sequence, layer);
         graph->ops.items[op].layer = layer;
     }
 }

@@ -93,6 +93,16 @@ static void guess_launch(Profile *profile, int32_t recorded, int32_t before, con
     }
 }
 
+static void classify_calls(const Profile *profile) {
+    int32_t *kind_of_name = indices_new(profile->arena, profile->names->texts.count);
+    for (int32_t i = 0; i < profile->calls.count; i++) {
+        HostCall *call = &profile->calls.items[i];
+        if (kind_of_name[call->name] == NONE)
+            kind_of_name[call->name] = (int32_t)call_kind(profile_text(profile, call->name));
+        call->kind = (ActivityKind)kind_of_name[call->name];
+    }
+}
+
 static void mark_launches(Profile *profile) {
     VEC_SORT(profile->calls, calls_by_correlation);
     int32_t recorded = profile->calls.count;
@@ -116,6 +126,7 @@ void launches_link(Conversion *conversion) {
     Profile *profile = conversion->profile;
     VEC_SORT(profile->spans, spans_by_nesting);
     merge_thread_aliases(conversion);
+    classify_calls(profile);
     mark_launches(profile);
     int32_t kept = 0;
     for (int32_t i = 0; i < profile->calls.count && !conversion->rank->on_cpu; i++) {

@@ -18,8 +18,9 @@ typedef struct {
     // Of each operator: the work clock when the host lets it start, and whether it is a sync that waits for something.
     int64_t *point_ns;
     bool *waits;
-    int32_t boundaries, last_step_with_work;
-    int32_t *closing_op; // of each step
+    int32_t boundaries;
+    int32_t latest_main_op; // with work on the main stream
+    int32_t *closing_op;    // of each step
     int64_t first_boundary_ns, unrecorded_ns;
 } Timing;
 
@@ -43,8 +44,8 @@ static bool add_waits(const Timing *timing, const Node *node, int32_t index) {
         if (is_in_step && (op->kind == OP_SYNC || timing->ops[cause->op].stream != op->stream))
             VEC_PUSH(timing->conversion->arena, timing->conversion->rank->graph.accesses,
                      (Access){index, ACCESS_AFTER, cause->op});
-        // A sync that names nothing waits for everything, which is right until the step has work of its own.
-        waits |= is_in_step || timing->last_step_with_work < op->step;
+        // A sync that names nothing waits for everything, which is right if it waits for the end of the step before.
+        waits |= is_in_step || cause->op >= timing->latest_main_op;
     }
     return waits;
 }
@@ -67,7 +68,7 @@ static void add_device_node(Timing *timing, const Node *node, const Activity *ac
                           ? MIN(timing->overlap_ns[node->activity], node->end_ns - node->start_ns)
                           : 0;
     add_waits(timing, node, activity->op);
-    timing->last_step_with_work = op->step;
+    timing->latest_main_op = op->stream == 0 ? activity->op : timing->latest_main_op;
 }
 
 static int64_t host_pause_ns(Timing *timing, const Node *node) {
@@ -134,7 +135,7 @@ void op_times_derive(Conversion *conversion) {
                      .is_in_turn = ARENA_NEW(scratch, bool, rank->timeline.tracks.count),
                      .point_ns = ARENA_NEW(scratch, int64_t, rank->graph.ops.count),
                      .waits = ARENA_NEW(scratch, bool, rank->graph.ops.count),
-                     .last_step_with_work = NONE,
+                     .latest_main_op = NONE,
                      .closing_op = indices_new(scratch, conversion->boundaries_ns.count)};
     timing.clock_at_end_ns = ARENA_NEW(scratch, int64_t, timing.causes.nodes.count);
     for (int32_t i = 0; i < rank->graph.ops.count; i++) {

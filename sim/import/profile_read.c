@@ -1,304 +1,26 @@
 // Reads a profiler file one event at a time.
-#include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <strings.h>
-
-#include "base/json_stream.h"
 #include "base/units.h"
-#include "import/profile.h"
-#include "import/vocabulary.h"
+#include "import/profile_events.h"
 
-// Above this many microseconds a double no longer holds the nanoseconds.
-#define EXACT_US 4e12
-// About 140 years since 1970, inside int64 in nanoseconds even as a difference.
-#define LATEST_US 4.5e15
-
-typedef struct {
-    Profile *profile;
-    JsonStream *stream;
-    IdMap thread_by_key, stream_by_key;
-    int32_t events;
-} Reading;
-
-// An event's members, found in one pass.
-typedef struct {
-    const cJSON *phase, *category, *name, *pid, *tid, *time, *duration, *arguments;
-    int64_t start_ns, end_ns;
-} Event;
-
-static Event pick_members(const cJSON *json) {
-    Event event = {0};
-    const struct {
-        const char *key;
-        const cJSON **member;
-    } members[] = {{"ph", &event.phase},     {"cat", &event.category},  {"name", &event.name},
-                   {"pid", &event.pid},      {"tid", &event.tid},       {"ts", &event.time},
-                   {"dur", &event.duration}, {"args", &event.arguments}};
-    for (const cJSON *member = json->child; member; member = member->next) {
-        for (int32_t i = 0; i < LENGTH(members); i++) {
-            if (member->string[0] == members[i].key[0] && text_equal(member->string, members[i].key))
-                *members[i].member = member;
-        }
-    }
-    return event;
+// Arrows from launches to kernels are a third of the events, and say nothing that correlations do not.
+static bool is_arrow(const char *members) {
+    return text_starts(members, "\"ph\": \"f\"") || text_starts(members, "\"ph\": \"s\"");
 }
 
-static Status bad_event(const Reading *reading, const char *fault, Error *error) {
-    return FAIL(error, STATUS_BAD_INPUT, "%s: traceEvents[%d]: %s; export the profile again", reading->profile->path,
-                reading->events, fault);
-}
-
-// Where the value of this member, quotes included, begins in the event's text; or NULL.
-static const char *raw_value(const Reading *reading, const char *quoted_key) {
-    size_t size = 0;
-    const char *text = json_stream_text(reading->stream, &size);
-    const char *end = text + size;
-    size_t length = strlen(quoted_key);
-    for (const char *at = text; (at = memchr(at, quoted_key[1], (size_t)(end - at))); at++) {
-        if ((size_t)(end - at) > length && memcmp(at - 1, quoted_key, length) == 0)
-            return at - 1 + length + strspn(at - 1 + length, ": \t\r\n");
-    }
-    return NULL;
-}
-
-static long double microseconds(const cJSON *json) {
-    char *end = NULL;
-    long double value = cJSON_IsString(json) ? strtold(json->valuestring, &end) : cJSON_GetNumberValue(json);
-    return end && (*end || end == json->valuestring) ? NAN : value;
-}
-
-static Status read_times(const Reading *reading, Event *event, bool has_duration, Error *error) {
-    long double start_us = microseconds(event->time);
-    long double duration_us = has_duration ? microseconds(event->duration) : 0;
-    if (!(fabsl(start_us) <= LATEST_US))
-        return bad_event(reading, "\"ts\" must be a time in microseconds", error);
-    if (!(fabsl(duration_us) <= MAX_TIME_NS / 1e3))
-        return bad_event(reading, "\"dur\" must be a duration in microseconds", error);
-    const char *digits = start_us > EXACT_US && cJSON_IsNumber(event->time) ? raw_value(reading, "\"ts\"") : NULL;
-    long double exact_us = digits ? strtold(digits, NULL) : start_us;
-    event->start_ns = llroundl((fabsl(exact_us - start_us) < 1 ? exact_us : start_us) * 1000);
-    // An event that the end of the recording cut short can have a negative duration.
-    event->end_ns = event->start_ns + llroundl(MAX(duration_us, 0) * 1000);
-    return STATUS_OK;
-}
-
-// Ids are numbers, or text such as "25738" and "stream 7".
-static int64_t read_id(Reading *reading, const cJSON *json) {
-    if (!cJSON_IsString(json))
-        return json_integer(json, 0);
-    const char *digits = json->valuestring + strcspn(json->valuestring, "-0123456789");
-    return *digits ? strtoll(digits, NULL, 10) : names_intern(reading->profile->names, json->valuestring);
-}
-
-static int32_t small_argument(const Event *event, const char *key) {
-    int64_t value = json_integer(cJSON_GetObjectItem(event->arguments, key), NONE);
-    return value < 0 ? NONE : (int32_t)(value % INT32_MAX);
-}
-
-static int64_t argument(const Event *event, const char *key, int64_t otherwise) {
-    return json_integer(cJSON_GetObjectItem(event->arguments, key), otherwise);
-}
-
-static int32_t find_track(Reading *reading, bool is_stream, int64_t owner, int64_t id) {
-    Profile *profile = reading->profile;
-    IdMap *map = is_stream ? &reading->stream_by_key : &reading->thread_by_key;
-    int64_t key = (int64_t)(hash_mix((uint64_t)owner) ^ (uint64_t)id);
-    if (idmap_get(map, key) != NONE)
-        return idmap_get(map, key);
-    Name name = names_intern(profile->names,
-                             text_format(profile->arena, "%s %lld", is_stream ? "stream" : "thread", (long long)id));
-    idmap_put(profile->arena, map, key, is_stream ? profile->streams.count : profile->threads.count);
-    if (is_stream)
-        VEC_PUSH(profile->arena, profile->streams, name);
-    else
-        VEC_PUSH(profile->arena, profile->threads, name);
-    return idmap_get(map, key);
-}
-
-static int32_t find_thread(Reading *reading, const Event *event) {
-    return find_track(reading, false, read_id(reading, event->pid), read_id(reading, event->tid));
-}
-
-static int64_t device_of(Reading *reading, const Event *event) {
-    return argument(event, "device", read_id(reading, event->pid));
-}
-
-static int32_t add_transfer(Profile *profile, Transfer transfer) {
-    VEC_PUSH(profile->arena, profile->transfers, transfer);
-    return profile->transfers.count - 1;
-}
-
-// Taken from the file's text with its white space left out, which is many times faster than printing the numbers.
-static Name read_shapes(const Reading *reading, const cJSON *dimensions) {
-    char key[16];
-    char shapes[1024];
-    snprintf(key, sizeof key, "\"%s\"", dimensions->string);
-    const char *text = raw_value(reading, key);
-    size_t length = 0;
-    for (int32_t depth = 0; text && *text && length + 1 < sizeof shapes && (depth > 0 || length == 0); text++) {
-        depth += (*text == '[') - (*text == ']');
-        shapes[length] = *text;
-        length += *text > ' ';
-    }
-    shapes[length] = '\0';
-    return length + 1 < sizeof shapes ? names_intern(reading->profile->names, shapes) : 0;
-}
-
-static void add_span(Reading *reading, const Event *event, const char *name) {
-    Profile *profile = reading->profile;
-    const cJSON *dimensions = cJSON_GetObjectItem(event->arguments, "Input Dims");
-    const char *dtype =
-        cJSON_GetStringValue(cJSON_GetArrayItem(cJSON_GetObjectItem(event->arguments, "Input type"), 0));
-    Transfer transfer;
-    bool has_transfer = text_equal(name, "record_param_comms") &&
-                        transfer_from_arguments(profile->arena, profile->names, event->arguments, &transfer);
-    HostSpan span = {event->start_ns,
-                     event->end_ns,
-                     find_thread(reading, event),
-                     reading->events,
-                     names_intern(profile->names, name),
-                     cJSON_IsArray(dimensions) ? read_shapes(reading, dimensions) : 0,
-                     dtype ? names_intern(profile->names, dtype) : 0,
-                     small_argument(event, "Record function id"),
-                     small_argument(event, "Sequence number"),
-                     small_argument(event, "External id"),
-                     has_transfer ? add_transfer(profile, transfer) : NONE,
-                     NONE};
-    if (profile->pid == NONE && name_is_operator(name))
-        profile->pid = read_id(reading, event->pid);
-    VEC_PUSH(profile->arena, profile->spans, span);
-}
-
-static void add_call(Reading *reading, const Event *event, const char *name) {
-    Profile *profile = reading->profile;
-    HostCall call = {event->start_ns,
-                     event->end_ns,
-                     argument(event, "correlation", NONE),
-                     find_thread(reading, event),
-                     names_intern(profile->names, name),
-                     small_argument(event, "External id"),
-                     call_kind(name),
-                     NONE,
-                     NONE,
-                     NONE,
-                     NONE,
-                     false};
-    VEC_PUSH(profile->arena, profile->calls, call);
-}
-
-static void add_work(Reading *reading, const Event *event, const char *name, ActivityKind kind) {
-    Profile *profile = reading->profile;
-    int64_t device = device_of(reading, event);
-    if (kind == ACTIVITY_KERNEL) {
-        profile->has_several_gpus |= profile->gpu != NONE && profile->gpu != device;
-        profile->gpu = profile->gpu == NONE ? device : profile->gpu;
-    }
-    Transfer transfer = NO_TRANSFER;
-    bool has_transfer = kind == ACTIVITY_COPY_IN || kind == ACTIVITY_COPY_OUT;
-    int64_t bytes = has_transfer ? argument(event, "bytes", UNKNOWN_BYTES) : UNKNOWN_BYTES;
-    transfer.bytes = bytes >= 0 && (double)bytes <= MAX_BYTES ? bytes : UNKNOWN_BYTES;
-    transfer.pageable = has_transfer && text_contains(name, "Pageable");
-    if (kind == ACTIVITY_KERNEL && name_is_collective_kernel(name)) {
-        kind = ACTIVITY_COLLECTIVE;
-        has_transfer = transfer_from_arguments(profile->arena, profile->names, event->arguments, &transfer);
-    }
-    int32_t stream = find_track(reading, true, device, argument(event, "stream", read_id(reading, event->tid)));
-    DeviceWork work = {event->start_ns,
-                       event->end_ns,
-                       argument(event, "correlation", NONE),
-                       stream,
-                       reading->events,
-                       names_intern(profile->names, name),
-                       kind,
-                       has_transfer ? add_transfer(profile, transfer) : NONE,
-                       NONE,
-                       NONE,
-                       NONE};
-    VEC_PUSH(profile->arena, profile->works, work);
-}
-
-static int32_t named_stream(Reading *reading, const Event *event, const char *key) {
-    int64_t id = argument(event, key, NONE);
-    return id < 0 || id == UINT32_MAX ? NONE : find_track(reading, true, device_of(reading, event), id);
-}
-
-static void add_sync_target(Reading *reading, const Event *event) {
-    SyncTarget target = {argument(event, "correlation", NONE),
-                         argument(event, "wait_on_cuda_event_record_corr_id", NONE),
-                         named_stream(reading, event, "stream"), named_stream(reading, event, "wait_on_stream")};
-    VEC_PUSH(reading->profile->arena, reading->profile->sync_targets, target);
-}
-
-static Status add_memory_event(Reading *reading, Event *event, Error *error) {
-    TRY(read_times(reading, event, false, error));
-    MemoryEvent memory = {event->start_ns,
-                          argument(event, "Addr", NONE),
-                          argument(event, "Bytes", INT64_MAX),
-                          argument(event, "Total Allocated", UNKNOWN_BYTES),
-                          argument(event, "Device Type", 0) == 0 ? NONE : MAX(0, small_argument(event, "Device Id")),
-                          reading->events};
-    if (fabs((double)memory.bytes) > MAX_BYTES / 1e3 || fabs((double)memory.total_bytes) > MAX_BYTES / 1e2)
-        return bad_event(reading, "\"Bytes\" and \"Total Allocated\" must be sizes that a device can hold", error);
-    VEC_PUSH(reading->profile->arena, reading->profile->memory_events, memory);
-    return STATUS_OK;
-}
-
-typedef enum { ROLE_NONE, ROLE_SPAN, ROLE_CALL, ROLE_KERNEL, ROLE_COPY, ROLE_MEMSET, ROLE_SYNC } Role;
-
-static Role role_of(const char *category, const char *name) {
-    static const struct {
-        const char *category;
-        Role role;
-    } ROLES[] = {{"cpu_op", ROLE_SPAN},     {"kernel", ROLE_KERNEL},     {"user_annotation", ROLE_SPAN},
-                 {"gpu_memcpy", ROLE_COPY}, {"gpu_memset", ROLE_MEMSET}, {"cuda_sync", ROLE_SYNC},
-                 {"Operator", ROLE_SPAN},   {"Runtime", ROLE_CALL},      {"Memcpy", ROLE_COPY},
-                 {"Memset", ROLE_MEMSET}};
-    if (text_equal(category, "python_function"))
-        return text_starts(name, "nn.Module: ") ? ROLE_SPAN : ROLE_NONE;
-    for (int32_t i = 0; i < LENGTH(ROLES); i++) {
-        if (strcasecmp(category, ROLES[i].category) == 0)
-            return ROLES[i].role;
-    }
-    return text_ends(category, "_runtime") || text_ends(category, "_driver") ? ROLE_CALL : ROLE_NONE;
-}
-
-static Status add_event(Reading *reading, const cJSON *json, Error *error) {
-    if (!cJSON_IsObject(json))
-        return bad_event(reading, "an event must be an object", error);
-    Event event = pick_members(json);
-    const char *phase = cJSON_IsString(event.phase) ? event.phase->valuestring : "";
-    const char *name = cJSON_IsString(event.name) ? event.name->valuestring : "";
-    if (text_equal(name, "[memory]"))
-        return add_memory_event(reading, &event, error);
-    Role role = cJSON_IsString(event.category) ? role_of(event.category->valuestring, name) : ROLE_NONE;
-    if (role == ROLE_NONE || !text_equal(phase, "X"))
-        return STATUS_OK;
-    TRY(read_times(reading, &event, true, error));
-    if (role == ROLE_SPAN)
-        add_span(reading, &event, name);
-    else if (role == ROLE_CALL)
-        add_call(reading, &event, name);
-    else if (role == ROLE_SYNC)
-        add_sync_target(reading, &event);
-    else
-        add_work(reading, &event, name,
-                 role == ROLE_KERNEL   ? ACTIVITY_KERNEL
-                 : role == ROLE_MEMSET ? ACTIVITY_MEMSET
-                                       : copy_kind(name));
-    return STATUS_OK;
-}
-
-static Status read_events(Reading *reading, Error *error) {
-    enum { MOST_TRACKS = 4000 };
+static Status read_events(ProfileReading *reading, Error *error) {
+    enum { MOST_TRACKS = 4000, MOST_EVENTS = INT32_MAX / 4 };
     TRY(json_stream_enter(reading->stream, '[', error));
     for (;; reading->events++) {
+        bool skipped = false;
+        TRY(json_stream_skip_flat(reading->stream, is_arrow, &skipped, error));
+        if (skipped && reading->events < MOST_EVENTS)
+            continue;
         const cJSON *event = NULL;
         TRY(json_stream_element(reading->stream, &event, error));
         if (!event)
             return STATUS_OK;
-        TRY(add_event(reading, event, error));
-        if (reading->events == INT32_MAX / 4 || reading->profile->streams.count > MOST_TRACKS)
+        TRY(profile_add_event(reading, event, error));
+        if (reading->events >= MOST_EVENTS || reading->profile->streams.count > MOST_TRACKS)
             return FAIL(error, STATUS_BAD_INPUT, "%s: has too many events or streams; record fewer steps",
                         reading->profile->path);
     }
@@ -320,7 +42,7 @@ static void read_header(Profile *profile, const char *key, const cJSON *value) {
     }
 }
 
-static Status read_document(Reading *reading, Error *error) {
+static Status read_document(ProfileReading *reading, Error *error) {
     char first = 0;
     TRY(json_stream_peek(reading->stream, &first, error));
     if (first == '[')
@@ -345,7 +67,7 @@ static Status read_document(Reading *reading, Error *error) {
 Status profile_read(Arena *arena, const char *path, Profile *profile, Error *error) {
     *profile = (Profile){arena, path, names_new(arena), .pid = NONE, .rank = NONE, .gpu = NONE};
     Arena *scratch = arena_child_new(arena);
-    Reading reading = {.profile = profile};
+    ProfileReading reading = {.profile = profile};
     TRY(json_stream_open(scratch, path, &reading.stream, error));
     TRY(read_document(&reading, error));
     TRY(json_stream_finish(reading.stream, error));

@@ -28,8 +28,8 @@ static Use *use_of(const Lineage *lineage, int32_t task, int32_t index) {
 }
 
 static int32_t add_version(Lineage *lineage, int32_t tensor, int32_t maker, int32_t earlier) {
-    VEC_PUSH(lineage->scratch, lineage->versions,
-             (Version){tensor, maker, earlier, NEVER, 0, FOR_EVER, FOR_EVER, NEVER, NEVER, NONE});
+    lineage->versions.items[lineage->versions.count++] =
+        (Version){tensor, maker, earlier, NEVER, 0, FOR_EVER, FOR_EVER, NEVER, NEVER, NONE};
     idmap_put(lineage->scratch, &lineage->current, tensor, lineage->versions.count - 1);
     return lineage->versions.count - 1;
 }
@@ -128,6 +128,8 @@ static void rewrite_uses(Lineage *lineage) {
 void lineage_add(Arena *arena, const Program *program, Body *body, const bool *repeatable) {
     Lineage lineage = {arena, arena_child_new(arena), program, body, .tasks = body->tasks[COMPUTE_LANE]};
     note_side_uses(&lineage);
+    // A use adds two versions at most.
+    lineage.versions.items = ARENA_NEW(lineage.scratch, Version, 2 * (size_t)body->uses.count);
     for (int32_t task = 0; task < lineage.tasks.count; task++) {
         for (int32_t i = 0; i < lineage.tasks.items[task].use_count; i++)
             trace_use(&lineage, task, use_of(&lineage, task, i));

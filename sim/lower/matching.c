@@ -48,11 +48,13 @@ static void add_occurrence(Matching *matching, int32_t rank, Occurrence occurren
         bool sends = transfer->collective == COLLECTIVE_SEND;
         key = hash_mix(key + 1 + (uint64_t)(sends ? idmap_pair(own, transfer->peer) : idmap_pair(transfer->peer, own)));
     }
-    if (idmap_get(&matching->channel_by_key, (int64_t)key) == NONE) {
-        idmap_put(scratch, &matching->channel_by_key, (int64_t)key, matching->channels.count);
+    int32_t index = idmap_get(&matching->channel_by_key, (int64_t)key);
+    if (index == NONE || !matching->channels.items) {
+        index = matching->channels.count;
+        idmap_put(scratch, &matching->channel_by_key, (int64_t)key, index);
         VEC_PUSH(scratch, matching->channels, (Channel){0});
     }
-    Channel *channel = &matching->channels.items[idmap_get(&matching->channel_by_key, (int64_t)key)];
+    Channel *channel = &matching->channels.items[index];
     if (channel->members.count == 0 || VEC_LAST(channel->members).rank != rank)
         VEC_PUSH(scratch, channel->members, (Member){.rank = rank});
     VEC_PUSH(scratch, VEC_LAST(channel->members).occurrences, occurrence);

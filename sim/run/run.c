@@ -70,7 +70,7 @@ static Status set_capacities(Running *running, Error *error) {
     for (int32_t i = 0; i < job->devices.count; i++) {
         int64_t own_bytes = job->cluster->devices.items[i].gpu->memory_bytes;
         int64_t budget_bytes =
-            memory->budget_share > 0
+            unlimited.devices.items
                 ? (int64_t)(memory->budget_share * (double)unlimited.devices.items[i].peak_bytes + 0.5)
                 : memory->budget_bytes;
         bool budget_binds = memory->budget && (own_bytes == UNLIMITED_BYTES || budget_bytes < own_bytes);

@@ -31,7 +31,9 @@ static const int32_t *first_launched(Arena *arena, const Timeline *timeline) {
 IssueVec issue_order(Arena *arena, const Timeline *timeline) {
     const Activity *activities = timeline->activities.items;
     const int32_t *first = first_launched(arena, timeline);
-    int32_t *next_on_track = indices_new(arena, timeline->tracks.count);
+    Issue *next_on_track = ARENA_NEW(arena, Issue, timeline->tracks.count);
+    for (int32_t track = 0; track < timeline->tracks.count; track++)
+        next_on_track[track].time_ns = INT64_MAX;
     IssueVec issues = {0};
     for (int32_t i = timeline->activities.count - 1; i >= 0; i--) {
         const Activity *activity = &activities[i];
@@ -45,10 +47,10 @@ IssueVec issue_order(Arena *arena, const Timeline *timeline) {
         if (activity->call != NONE)
             issue = (Issue){activities[activity->call].start_ns, activity->call, ISSUE_DEVICE_WORK, i};
         // What ran first on a stream was issued first, whatever the calls' times say.
-        int32_t next = next_on_track[activity->track];
-        if (next != NONE && by_call(&issues.items[next], &issue) < 0)
-            issue = (Issue){issues.items[next].time_ns, issues.items[next].call, ISSUE_DEVICE_WORK, i};
-        next_on_track[activity->track] = issues.count;
+        Issue *next = &next_on_track[activity->track];
+        if (by_call(next, &issue) < 0)
+            issue = (Issue){next->time_ns, next->call, ISSUE_DEVICE_WORK, i};
+        *next = issue;
         VEC_PUSH(arena, issues, issue);
     }
     VEC_SORT(issues, by_issue);

@@ -124,8 +124,8 @@ def test_each_link_of_a_ring_carries_its_share(simulate, ring, gpus):
     assert column(links, "bytes") == approx([2 * share] * 2 * gpus, rel=1e-9)
     assert column(links, "utilisation") == approx([2 * share / (10 * GB) / total_s] * 2 * gpus)
     assert rows(links, "link", "name", "kind", "owner", "direction", "bandwidth_bytes_per_s")[2:4] == [
-        (2, "gpu 1 up", "gpu", 1, "up", 10 * GB),
-        (3, "gpu 1 down", "gpu", 1, "down", 10 * GB),
+        (2, "link 1 up", "link", 1, "up", 10 * GB),
+        (3, "link 1 down", "link", 1, "down", 10 * GB),
     ]
 
 
@@ -136,7 +136,7 @@ def test_link_use_shows_the_bottleneck(simulate, ring):
     file = simulate(ring).file
     resolution_s = file["link_use"].attrs["resolution_s"]
     assert resolution_s < 0.53 / 2048
-    for name, utilisation in [("gpu 0 up", 0.25), ("nic 1 down", 1)]:
+    for name, utilisation in [("link 0 up", 0.25), ("nic 1 down", 1)]:
         link = column(file["links"], "name").index(name)
         stretches = rows(file["link_use"], "start_s", "end_s", "utilisation", "bytes", link=link)
         assert sum(stretch[3] for stretch in stretches) == approx(3 * GB, rel=1e-9)
