@@ -89,6 +89,9 @@ static Status read_object(const FieldReader *reader, const Field *field, const c
         return BAD_AT(place, error, "\"%.80s\" is not known; give the path of a .json file, or an object: %s",
                       json->valuestring, field->help);
     Place root = place_root(path_beside(reader->arena, place->file, json->valuestring));
+    root.files_read = place->files_read;
+    if (root.files_read)
+        VEC_PUSH(reader->arena, *root.files_read, root.file);
     cJSON *document = NULL;
     TRY(place_locate(place, json_read_file(reader->arena, root.file, &document, error), error));
     return fields_read(reader, field->schema, document, &root, record, error);

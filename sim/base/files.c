@@ -91,18 +91,26 @@ static Status write_failure(const Output *output, Status status, Error *error) {
                 output->path, strerror(errno));
 }
 
+static char *destination_of(Arena *arena, const char *path) {
+    char resolved[PATH_MAX];
+    return text_copy(arena, realpath(path, resolved) ? resolved : path);
+}
+
+char *output_temporary_path(Arena *arena, const char *path, int attempt) {
+    return text_format(arena, "%s.%ld-%d.part", destination_of(arena, path), (long)getpid(), attempt);
+}
+
 Status output_open(Arena *arena, const char *path, Output **opened, Error *error) {
     struct stat facts;
     // Renaming over a device such as /dev/null would replace the device.
     if (path[0] == '\0' || (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode)))
         return FAIL(error, STATUS_BAD_INPUT, "\"%s\": is not a regular file; name a file to write", path);
     Output *output = *opened = ARENA_NEW(arena, Output, 1);
-    char resolved[PATH_MAX];
     output->path = path;
-    output->destination = text_copy(arena, realpath(path, resolved) ? resolved : path);
+    output->destination = destination_of(arena, path);
     arena_defer(arena, output_discard, output);
     for (int attempt = 0; !output->stream; attempt++) {
-        char *temporary = text_format(arena, "%s.%ld-%d.part", output->destination, (long)getpid(), attempt);
+        char *temporary = output_temporary_path(arena, path, attempt);
         output->stream = fopen(temporary, "wbx");
         if (output->stream)
             output->temporary = temporary;

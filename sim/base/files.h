@@ -29,6 +29,8 @@ typedef struct {
 
 // Fails if `path` cannot be written, or is one of a command's inputs. Leaves nothing behind.
 Status output_check(Arena *arena, const char *path, const char *const *inputs, int32_t input_count, Error *error);
+// The name that `path` is written under. Attempts count from 0, and go on only if a file of that name is in the way.
+char *output_temporary_path(Arena *arena, const char *path, int attempt);
 Status output_open(Arena *arena, const char *path, Output **output, Error *error);
 // Checks every write so far and puts the bytes on disk. Finish all of a command's outputs before committing any.
 Status output_finish(Output *output, Error *error);

@@ -14,7 +14,8 @@ Place place_root(const char *file) {
 }
 
 Place place_key(const Place *parent, const char *key) {
-    return (Place){.parent = parent, .file = parent->file, .key = key, .grafts = parent->grafts};
+    return (Place){
+        .parent = parent, .file = parent->file, .key = key, .grafts = parent->grafts, .files_read = parent->files_read};
 }
 
 Place place_member(const Place *parent, const cJSON *member) {
@@ -27,7 +28,11 @@ Place place_member(const Place *parent, const cJSON *member) {
 }
 
 Place place_index(const Place *parent, int32_t index) {
-    return (Place){.parent = parent, .file = parent->file, .index = index, .grafts = parent->grafts};
+    return (Place){.parent = parent,
+                   .file = parent->file,
+                   .index = index,
+                   .grafts = parent->grafts,
+                   .files_read = parent->files_read};
 }
 
 static void append_path(const Place *place, Error *error) {

@@ -3,7 +3,7 @@
 
 #include <cJSON.h>
 
-#include "base/vec.h"
+#include "base/text.h"
 
 // A part of a document that came from another file, or from the command line.
 typedef struct {
@@ -20,6 +20,7 @@ typedef struct Place {
     const char *key; // NULL for an array's element and for the root
     int32_t index;
     const GraftVec *grafts;
+    TextVec *files_read; // gets the paths of other files that are read in from here; or NULL
 } Place;
 
 Place place_root(const char *file);

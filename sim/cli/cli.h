@@ -31,6 +31,9 @@ void print_json(Arena *arena, const cJSON *json);
 void print_text(const char *text);
 void print_failure(const char *message, bool as_json);
 
+// interrupt.c: a signal that ends the command removes its unfinished files first, for as long as the arena lives.
+void interrupt_guard(Arena *arena, const Arguments *arguments);
+
 // installation.c: the folder of the shipped policies.
 const char *installation_policies(Arena *arena);
 

@@ -40,6 +40,7 @@ static Status dispatch(Arena *arena, void *context, Error *error) {
             continue;
         Arguments arguments;
         TRY(arguments_parse(arena, command, line->count - 1, line->words + 1, &arguments, error));
+        interrupt_guard(arena, &arguments);
         if (!arguments.help)
             return command->run(arena, &arguments, error);
         printf("usage: dryepoch %s %s\n\nIt %s.\n\n%s  --json               print one JSON object, also on failure\n",

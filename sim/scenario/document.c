@@ -83,6 +83,16 @@ static cJSON *parse_value(Arena *arena, const char *text) {
                                                                                     : cJSON_CreateString(text);
 }
 
+// Errors write an index as nodes[1], so a setting may too.
+static void undo_brackets(char *path) {
+    char *end = path;
+    for (const char *at = path; *at; at++) {
+        if (*at != ']')
+            *end++ = (char)(*at == '[' ? '.' : *at);
+    }
+    *end = '\0';
+}
+
 Status document_set(Document *document, const char *setting, Error *error) {
     enum { DEEPEST = 32 };
     char *key = text_copy(document->arena, setting);
@@ -90,6 +100,7 @@ Status document_set(Document *document, const char *setting, Error *error) {
     if (!value || value == key)
         return FAIL(error, STATUS_BAD_INPUT, "--set %.200s: write it as path.to.key=value", setting);
     *value++ = '\0';
+    undo_brackets(key);
     cJSON *parent = document->json;
     const char *origin = document->root.file;
     for (int32_t depth = 0; strchr(key, '.'); depth++) {

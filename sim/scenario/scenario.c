@@ -45,6 +45,9 @@ static const Schema MEMORY_SCHEMA = SCHEMA(MemorySettings, MEMORY_FIELDS);
 
 static Status read_fields(Arena *arena, Scenario *scenario, Error *error) {
     const Document *document = scenario->document;
+    if (cJSON_HasObjectItem(document->json, "nodes") && !cJSON_HasObjectItem(document->json, "trace"))
+        return BAD_AT(&document->root, error,
+                      "is a cluster, not a scenario; give a trace, and this file after --cluster");
     TRY(fields_check_version(document->json, &document->root, SCENARIO_FORMAT_VERSION, error));
 
     TRY(fields_read(&(FieldReader){.arena = arena}, &SCENARIO_SCHEMA, document->json, &document->root, scenario,
@@ -138,6 +141,7 @@ static Status open_document(Arena *arena, const ScenarioSource *source, Scenario
     bool is_scenario = identity.kind == FILE_OTHER_JSON && source->files.count == 1;
     TRY(document_open(arena, is_scenario ? source->files.items[0] : NULL, &scenario->document, error));
     Document *document = scenario->document;
+    document->root.files_read = &scenario->inputs;
     VEC_PUSH(arena, scenario->inputs, source->files.items[0]);
     if (!is_scenario)
         document_put(document, document->json, "trace",
@@ -150,22 +154,35 @@ static Status open_document(Arena *arena, const ScenarioSource *source, Scenario
     return STATUS_OK;
 }
 
-static Status apply_settings(Document *document, TextVec settings, bool inside_cluster, Error *error) {
+// A setting inside a cluster that is not given changes the recorded hardware, which only the trace can tell. Those are
+// left in `deferred`.
+static Status apply_settings(Document *document, TextVec settings, TextVec *deferred, Error *error) {
     for (int32_t i = 0; i < settings.count; i++) {
-        if (text_starts(settings.items[i], "cluster.") == inside_cluster)
+        if (text_starts(settings.items[i], "cluster="))
+            deferred->count = 0;
+        if (text_starts(settings.items[i], "cluster.") && !cJSON_GetObjectItemCaseSensitive(document->json, "cluster"))
+            VEC_PUSH(document->arena, *deferred, settings.items[i]);
+        else
             TRY(document_set(document, settings.items[i], error));
     }
     return STATUS_OK;
+}
+
+static Status use_recorded_cluster(Arena *arena, Scenario *scenario, TextVec settings, Error *error) {
+    Document *document = scenario->document;
+    cJSON *cluster = cJSON_Duplicate(recorded_cluster_json(arena, scenario->trace), true);
+    document_put(document, document->json, "cluster", cluster, document->root.file);
+    for (int32_t i = 0; i < settings.count; i++)
+        TRY(document_set(document, settings.items[i], error));
+    return read_fields(arena, scenario, error);
 }
 
 static Status build_cluster(Arena *arena, Scenario *scenario, Error *error) {
     const Document *document = scenario->document;
     const cJSON *json = cJSON_GetObjectItemCaseSensitive(document->json, "cluster");
     Place place = place_member(&document->root, json);
-    if (cJSON_IsString(json)) {
+    if (cJSON_IsString(json))
         place = place_root(path_beside(arena, place.file, json->valuestring));
-        VEC_PUSH(arena, scenario->inputs, place.file);
-    }
     for (int32_t i = 0; i < document->grafts.count; i++)
         VEC_PUSH(arena, scenario->inputs, document->grafts.items[i].file);
     return cluster_build(arena, scenario->cluster_spec, &place, &scenario->cluster, error);
@@ -174,22 +191,12 @@ static Status build_cluster(Arena *arena, Scenario *scenario, Error *error) {
 Status scenario_load(Arena *arena, const ScenarioSource *source, Scenario **loaded, Error *error) {
     Scenario *scenario = *loaded = ARENA_NEW(arena, Scenario, 1);
     TRY(open_document(arena, source, scenario, error));
-    Document *document = scenario->document;
-    // A setting inside a cluster that is not given changes the recorded hardware, which only the trace can tell.
-    bool has_cluster = cJSON_GetObjectItemCaseSensitive(document->json, "cluster") != NULL;
-    TRY(apply_settings(document, source->settings, false, error));
-    has_cluster = has_cluster && cJSON_GetObjectItemCaseSensitive(document->json, "cluster");
-    if (has_cluster)
-        TRY(apply_settings(document, source->settings, true, error));
+    TextVec deferred = {0};
+    TRY(apply_settings(scenario->document, source->settings, &deferred, error));
     TRY(read_fields(arena, scenario, error));
     TRY(load_trace(arena, scenario, error));
     if (!scenario->cluster_spec)
-        document_put(document, document->json, "cluster",
-                     cJSON_Duplicate(recorded_cluster_json(arena, scenario->trace), true), document->root.file);
-    if (!has_cluster) {
-        TRY(apply_settings(document, source->settings, true, error));
-        TRY(read_fields(arena, scenario, error));
-    }
+        TRY(use_recorded_cluster(arena, scenario, deferred, error));
     TRY(build_cluster(arena, scenario, error));
     scenario->request = (Request){.view = scenario->view, .batch = scenario->batch, .steps = scenario->steps};
     fields_set_defaults(&PARALLEL_SCHEMA, &scenario->request.parallel);
