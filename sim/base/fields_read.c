@@ -85,7 +85,7 @@ static Status read_object(const FieldReader *reader, const Field *field, const c
     memcpy(member, &record, sizeof record);
     if (!field->may_be_file || !cJSON_IsString(json))
         return fields_read(reader, field->schema, json, place, record, error);
-    if (!text_contains(json->valuestring, ".json"))
+    if (!path_has_extension(json->valuestring, ".json") && !path_has_extension(json->valuestring, ".gz"))
         return BAD_AT(place, error, "\"%.80s\" is not known; give the path of a .json file, or an object: %s",
                       json->valuestring, field->help);
     Place root = place_root(path_beside(reader->arena, place->file, json->valuestring));

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -69,6 +70,11 @@ const char *path_beside(Arena *arena, const char *origin, const char *path) {
     if (path[0] == '/')
         return path;
     return text_format(arena, "%.*s%s", (int)(path_last_part(origin) - origin), origin, path);
+}
+
+bool path_has_extension(const char *path, const char *extension) {
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, extension) == 0;
 }
 
 bool path_same_file(const char *a, const char *b) {

@@ -16,6 +16,8 @@ Status file_read(Arena *arena, const char *path, size_t limit_bytes, char **text
 // `path` as named inside the file `origin`.
 const char *path_beside(Arena *arena, const char *origin, const char *path);
 const char *path_last_part(const char *path);
+// In either case; `extension` includes its dot.
+bool path_has_extension(const char *path, const char *extension);
 bool path_same_file(const char *a, const char *b);
 
 // A file being written under a temporary name. If the arena goes before the commit, nothing is left behind and an

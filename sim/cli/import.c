@@ -24,7 +24,8 @@ static Status run(Arena *arena, const Arguments *arguments, Error *error) {
     TRY(import_files(arena, arguments->files, batch, trace, error));
     Output *output = NULL;
     TRY(output_open(arena, arguments->output, &output, error));
-    TRY((text_ends(arguments->output, ".json") ? trace_write_json : trace_write_hdf5)(arena, trace, output, error));
+    TRY((path_has_extension(arguments->output, ".json") ? trace_write_json : trace_write_hdf5)(arena, trace, output,
+                                                                                               error));
     TRY(output_commit(output, error));
     info_print(arena, trace, arguments->json);
     return STATUS_OK;

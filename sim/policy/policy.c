@@ -31,7 +31,7 @@ TextVec policy_shipped_names(Arena *arena, const char *shipped_folder, const cha
 }
 
 static Status find_file(Arena *arena, const PolicyRequest *request, const char **path, Error *error) {
-    if (text_ends(request->use, ".lua")) {
+    if (path_has_extension(request->use, ".lua")) {
         *path = text_copy(arena, path_beside(arena, request->use_place->file, request->use));
         return STATUS_OK;
     }

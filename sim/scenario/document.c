@@ -113,7 +113,7 @@ Status document_set(Document *document, const char *setting, Error *error) {
         if (!child) {
             bool is_list = *next >= '0' && *next <= '9';
             put_child(document, parent, key, is_list ? cJSON_CreateArray() : cJSON_CreateObject(), SET);
-        } else if (cJSON_IsString(child) && text_ends(child->valuestring, ".json")) {
+        } else if (cJSON_IsString(child) && path_has_extension(child->valuestring, ".json")) {
             const char *path = path_beside(document->arena, origin_of(document, child, origin), child->valuestring);
             cJSON *file = NULL;
             TRY(json_read_file(document->arena, path, &file, error));

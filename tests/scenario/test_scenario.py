@@ -58,6 +58,14 @@ def test_a_path_is_relative_to_what_names_it(run, changes, step_s):
     assert summary["step_time_s"] == pytest.approx(step_s), summary
 
 
+def test_extensions_may_be_in_capitals(run):
+    files = {"s.json": {"trace": TRACE, "cluster": "C.JSON"}, "C.JSON": CLUSTER}
+    files["P.LUA"] = 'return {kind = "memory", on_start = function() end}'
+    for changes, step_s in [([], STEP_S), (["cluster.nodes.0.gpu.speed=2"], 0.15)]:
+        _, summary = run(*settings("policies.memory.use=P.LUA", *changes), files=files)
+        assert summary["step_time_s"] == pytest.approx(step_s)
+
+
 def test_an_error_names_the_file_that_has_it(run):
     files = {"s.json": {"trace": TRACE, "cluster": "c.json"}, "c.json": {"nodes": [{"gpus": 2, "nick": {}}]}}
     for changes in ([], ["cluster.nodes.0.gpus=4"]):
