@@ -44,12 +44,30 @@ static void describe_device(Conversion *conversion) {
         rank->device_memory_bytes = profile->gpus.items[i].memory_bytes;
         break;
     }
+}
+
+static void remark_on_gaps(const Conversion *conversion) {
+    const Profile *profile = conversion->profile;
+    const Rank *rank = conversion->rank;
     if (rank->on_cpu)
         trace_remark(conversion->trace, "The profile has no GPU work, so the CPU is its device. If the job used a GPU, "
                                         "record it again with ProfilerActivity.CUDA.");
     if (profile->has_several_gpus)
         trace_remark(conversion->trace, "The profile shows several GPUs. They are simulated as the streams of one "
                                         "device, with the first one's memory; record a process for each GPU instead.");
+    if (profile->untimed_works > 0)
+        trace_remark(conversion->trace,
+                     text_format(conversion->scratch,
+                                 "The profiler lost the times of %d of %d kernels and copies (\"ts\" is 0). They are "
+                                 "left out, so their time does not follow the GPU's speed; record fewer steps.",
+                                 profile->untimed_works, profile->untimed_works + profile->works.count));
+    if (conversion->has_gloo && !rank->on_cpu)
+        trace_remark(conversion->trace, "The gloo collectives of a GPU profile count as host time: they follow no "
+                                        "link, and hold no other rank up.");
+    if (conversion->is_compiled && conversion->execution)
+        trace_remark(conversion->trace,
+                     "torch.compile hides many tensors from the execution trace, so a memory policy can release fewer "
+                     "and may recompute too few; record the model uncompiled to judge one.");
 }
 
 Status profile_convert(Arena *arena, Profile *profile, Execution *execution, int32_t batch, Trace *trace,
@@ -61,6 +79,7 @@ Status profile_convert(Arena *arena, Profile *profile, Execution *execution, int
     conversion.kept_names.items = indices_new(conversion.scratch, conversion.kept_names.count);
     describe_device(&conversion);
     launches_link(&conversion);
+    checkpoints_hide_inputs(&conversion);
     operators_find(&conversion);
     steps_find(&conversion);
     if (rank.on_cpu)
@@ -74,10 +93,11 @@ Status profile_convert(Arena *arena, Profile *profile, Execution *execution, int
         dataflow_follow(&conversion);
     }
     blocks_account(&conversion);
-    labels_find_gradients(&conversion);
+    gradients_find(&conversion);
     labels_name_kinds(&conversion);
     labels_number_layers(&conversion);
     tensors_emit(&conversion);
+    remark_on_gaps(&conversion);
     rank.batch = batch ? batch : labels_guess_batch(&conversion);
     VEC_PUSH(arena, trace->ranks, rank);
     return STATUS_OK;

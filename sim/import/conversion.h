@@ -44,6 +44,7 @@ typedef struct {
     IntVec kept_names; // the trace's name for each that was read, or NONE
     int64_t origin_ns;
     int32_t main_thread;
+    bool has_gloo, is_compiled;
     VEC(Operator) operators; // in order of start
     TimeVec boundaries_ns;
     VEC(Life) lives;
@@ -56,6 +57,8 @@ Status profile_convert(Arena *arena, Profile *profile, Execution *execution, int
 
 // launches.c: sorts the events, and gives device work its call.
 void launches_link(Conversion *conversion);
+// checkpoints.c
+void checkpoints_hide_inputs(Conversion *conversion);
 // operators.c
 void operators_find(Conversion *conversion);
 // steps.c: also settles the phases, which depend on the steps.
@@ -76,8 +79,9 @@ Status execution_join(Conversion *conversion, Error *error);
 void dataflow_follow(Conversion *conversion);
 // blocks.c: true sizes, releases and workspace, from the allocator's events.
 void blocks_account(Conversion *conversion);
+// gradients.c
+void gradients_find(Conversion *conversion);
 // labels.c
-void labels_find_gradients(Conversion *conversion);
 void labels_name_kinds(Conversion *conversion);
 void labels_number_layers(Conversion *conversion);
 int32_t labels_guess_batch(Conversion *conversion);
@@ -94,6 +98,11 @@ static inline Name conversion_keep(const Conversion *conversion, Name name) {
         return names_intern(conversion->trace->names, conversion_text(conversion, name));
     Name *kept = &conversion->kept_names.items[name];
     return *kept = *kept != NONE ? *kept : names_intern(conversion->trace->names, conversion_text(conversion, name));
+}
+
+// Compiled code allocates unseen, so a storage id there may still stand for an earlier tensor.
+static inline bool conversion_follows_gradients(const Conversion *conversion) {
+    return !conversion->is_compiled;
 }
 
 static inline int32_t conversion_add_life(Conversion *conversion, int64_t bytes, TensorKind kind, int32_t creator) {

@@ -93,17 +93,18 @@ static void follow_operator(Following *following, const Operator *source, int32_
     Op *op = &conversion->rank->graph.ops.items[source->op];
     op->opaque = !is_repeatable(conversion, source);
     op->shapes = op->shapes ? op->shapes : conversion_keep(conversion, nodes[source->node].shapes);
+    bool shows_gradient = source->accumulates_gradient && conversion_follows_gradients(conversion);
     bool is_view = !following->changes && following->has_results && !op->opaque;
     int32_t end = is_view ? following->first_access : conversion->life_accesses.count;
     conversion->life_accesses.count = following->first_access;
     for (int32_t i = following->first_access; i < end; i++) {
         Access access = conversion->life_accesses.items[i];
         conversion_add_access(conversion, access.op, access.mode, access.target);
-        if (source->accumulates_gradient && access.mode == ACCESS_WRITES)
+        if (shows_gradient && access.mode == ACCESS_WRITES)
             conversion->lives.items[access.target].kind = TENSOR_GRADIENT;
     }
     // With nothing to add it to, AccumulateGrad keeps the incoming tensor itself.
-    if (is_view && source->accumulates_gradient && following->first_input != NONE &&
+    if (is_view && shows_gradient && following->first_input != NONE &&
         text_equal(conversion_text(conversion, nodes[source->node].name), "aten::detach"))
         conversion->lives.items[following->first_input].kind = TENSOR_GRADIENT;
 }

@@ -13,6 +13,7 @@ typedef struct {
     int64_t id, parent;
     Name name, shapes;
     int32_t record_id; // or NONE
+    bool is_operator;
     int32_t first_sighting, sighting_count;
     int32_t root;        // the outermost operator that it is, or is inside; or NONE
     int32_t next_inside; // the root's next node, in order of start

@@ -4,6 +4,9 @@
 #include "import/execution.h"
 #include "import/vocabulary.h"
 
+// PyTorch's RecordScope for record_function.
+enum { USER_SCOPE = 7 };
+
 typedef struct {
     Arena *arena;
     Names *names;
@@ -83,10 +86,11 @@ static Status add_node(const Reading *reading, const cJSON *json, Error *error) 
                     "ExecutionTraceObserver wrote it",
                     execution->path, execution->nodes.count);
     node.name = names_intern(reading->names, name);
+    node.is_operator = name_is_operator(name, json_integer(attribute(json, "scope"), 0) == USER_SCOPE);
     const cJSON *inputs = cJSON_GetObjectItem(json, "inputs");
     const cJSON *shapes =
         cJSON_IsObject(inputs) ? cJSON_GetObjectItem(inputs, "shapes") : cJSON_GetObjectItem(json, "input_shapes");
-    if (shapes && name_is_operator(name)) {
+    if (shapes && node.is_operator) {
         Arena *scratch = arena_child_new(reading->arena);
         node.shapes = names_intern(reading->names, json_print(scratch, shapes, false));
         arena_child_free(scratch);
@@ -120,7 +124,7 @@ static int by_id(const void *first, const void *second) {
 }
 
 // Ids are given out as operators start, so a parent comes before its children.
-static void find_roots(Arena *arena, const Names *names, Execution *execution) {
+static void find_roots(Arena *arena, Execution *execution) {
     VEC_SORT(execution->nodes, by_id);
     ExecutionNode *nodes = execution->nodes.items;
     IdMap by_node_id = {0};
@@ -130,7 +134,7 @@ static void find_roots(Arena *arena, const Names *names, Execution *execution) {
         int32_t root = parent == NONE ? NONE : nodes[parent].root;
         if (root != NONE)
             nodes[last_inside[root]].next_inside = i;
-        else if (name_is_operator(names_text(names, nodes[i].name)))
+        else if (nodes[i].is_operator)
             root = i;
         if (root != NONE)
             last_inside[root] = i;
@@ -156,7 +160,7 @@ Status execution_read(Arena *arena, const char *path, Names *names, Execution *e
                                      : json_stream_value(stream, &ignored, error));
     }
     TRY(json_stream_finish(stream, error));
-    find_roots(scratch, names, execution);
+    find_roots(scratch, execution);
     arena_child_free(scratch);
     return STATUS_OK;
 }

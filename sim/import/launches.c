@@ -118,8 +118,35 @@ static void mark_launches(Profile *profile) {
         HostCall *call = &profile->calls.items[index];
         bool crosses_host = work->kind == ACTIVITY_COPY_IN || work->kind == ACTIVITY_COPY_OUT;
         bool blocks = crosses_host && copy_blocks(profile_text(profile, call->name), profile_text(profile, work->name));
+        // ROCm labels a copy of host memory as one on the device, or does it with a kernel.
+        blocks |= call->kind == ACTIVITY_STREAM_SYNC;
         call->kind = blocks || call->kind == ACTIVITY_BLOCKING_LAUNCH ? ACTIVITY_BLOCKING_LAUNCH : ACTIVITY_LAUNCH;
     }
+}
+
+// With CUDA_LAUNCH_BLOCKING, each launch lasts until its kernel ends. Only long kernels can show that.
+static void detect_blocking_launches(const Conversion *conversion) {
+    enum { LONG_KERNEL_NS = 50000, FEWEST_KERNELS = 3 };
+    const Profile *profile = conversion->profile;
+    int32_t long_kernels = 0;
+    int32_t enclosed = 0;
+    for (int32_t i = 0; i < profile->works.count; i++) {
+        const DeviceWork *work = &profile->works.items[i];
+        if (work->kind != ACTIVITY_KERNEL || work->call == NONE || work->end_ns - work->start_ns < LONG_KERNEL_NS)
+            continue;
+        const HostCall *call = &profile->calls.items[work->call];
+        long_kernels++;
+        enclosed += call->start_ns <= work->start_ns && work->end_ns <= call->end_ns &&
+                    profile->works.items[call->first_work].next_of_call == NONE;
+    }
+    if (enclosed < FEWEST_KERNELS || enclosed < long_kernels - long_kernels / 10)
+        return;
+    for (int32_t i = 0; i < profile->calls.count; i++) {
+        HostCall *call = &profile->calls.items[i];
+        call->kind = call->kind == ACTIVITY_LAUNCH && !call->is_guessed ? ACTIVITY_BLOCKING_LAUNCH : call->kind;
+    }
+    trace_remark(conversion->trace, "Each launch waits for its kernel, as with CUDA_LAUNCH_BLOCKING=1, and does so in "
+                                    "the simulation too. A job without that setting is faster.");
 }
 
 void launches_link(Conversion *conversion) {
@@ -152,4 +179,5 @@ void launches_link(Conversion *conversion) {
         }
     }
     arena_child_free(scratch);
+    detect_blocking_launches(conversion);
 }

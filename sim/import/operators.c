@@ -47,14 +47,16 @@ static void enter_span(Walk *walk, int32_t index) {
         return;
     span->parent = scope.span;
     scope.span = index;
-    if (scope.owner == NONE && name_is_operator(name) && !scope.is_gloo) {
+    if (scope.owner == NONE && name_is_operator(name, span->is_annotation) && !scope.is_gloo) {
         scope.owner = add_operator(conversion, &scope, span->thread, span->start_ns, span->end_ns, false);
     } else if (scope.owner == NONE) {
-        bool is_backward = name_is_backward(name);
+        bool is_backward = !span->is_annotation && name_is_backward(name);
         scope.top_span = scope.top_span == NONE && is_backward ? index : scope.top_span;
         scope.phase = is_backward ? PHASE_BACKWARD : text_starts(name, "Optimizer.") ? PHASE_UPDATE : scope.phase;
-        scope.accumulates_gradient |= text_equal(name, "torch::autograd::AccumulateGrad");
+        scope.accumulates_gradient |= text_equal(name, ACCUMULATE_GRAD);
         scope.is_gloo |= text_starts(name, "gloo:");
+        conversion->has_gloo |= scope.is_gloo;
+        conversion->is_compiled |= text_equal(name, "CompiledFunction") || text_starts(name, "Torch-Compiled Region");
         if (text_starts(name, "nn.Module: "))
             scope.module = names_intern(conversion->trace->names, name + strlen("nn.Module: "));
     }

@@ -14,6 +14,7 @@ typedef struct {
     int32_t external_id;         // or NONE
     int32_t transfer;            // a row of transfers, or NONE
     int32_t parent;              // set by operators_find
+    bool is_annotation;          // named by record_function, so the name may be anything
 } HostSpan;
 
 // A call of the GPU's runtime or driver.
@@ -66,6 +67,7 @@ typedef struct {
     int32_t rank, world_size;
     int64_t gpu; // the first that did work
     bool has_several_gpus;
+    int32_t untimed_works; // left out, because the profiler lost their times
     VEC(GpuProperties) gpus;
     VEC(Name) threads, streams;
     VEC(HostSpan) spans;

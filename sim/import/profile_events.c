@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
 
 #include "base/units.h"
 #include "import/vocabulary.h"
@@ -156,8 +155,8 @@ static void add_span(ProfileReading *reading, const Event *event, const char *na
     const char *dtype =
         cJSON_GetStringValue(cJSON_GetArrayItem(cJSON_GetObjectItem(event->arguments, "Input type"), 0));
     Transfer transfer;
-    bool has_transfer = text_equal(name, "record_param_comms") &&
-                        transfer_from_arguments(profile->arena, profile->names, event->arguments, &transfer);
+    bool has_transfer =
+        text_equal(name, "record_param_comms") && transfer_from_arguments(profile->names, event->arguments, &transfer);
     HostSpan span = {event->start_ns,
                      event->end_ns,
                      find_thread(reading, event),
@@ -169,8 +168,9 @@ static void add_span(ProfileReading *reading, const Event *event, const char *na
                      small_argument(event, "Sequence number"),
                      small_argument(event, "External id"),
                      has_transfer ? add_transfer(profile, transfer) : NONE,
-                     NONE};
-    if (profile->pid == NONE && name_is_operator(name))
+                     NONE,
+                     text_equal(event->category, "user_annotation")};
+    if (profile->pid == NONE && name_is_operator(name, span.is_annotation))
         profile->pid = read_id(reading, event->pid);
     VEC_PUSH(profile->arena, profile->spans, span);
 }
@@ -194,6 +194,10 @@ static void add_call(ProfileReading *reading, const Event *event, const char *na
 
 static void add_work(ProfileReading *reading, const Event *event, const char *name, ActivityKind kind) {
     Profile *profile = reading->profile;
+    if (event->start_ns == 0 && event->end_ns == 0) {
+        profile->untimed_works++;
+        return;
+    }
     int64_t device = device_of(reading, event);
     if (kind == ACTIVITY_KERNEL) {
         profile->has_several_gpus |= profile->gpu != NONE && profile->gpu != device;
@@ -206,7 +210,7 @@ static void add_work(ProfileReading *reading, const Event *event, const char *na
     transfer.pageable = has_transfer && text_contains(name, "Pageable");
     if (kind == ACTIVITY_KERNEL && name_is_collective_kernel(name)) {
         kind = ACTIVITY_COLLECTIVE;
-        has_transfer = transfer_from_arguments(profile->arena, profile->names, event->arguments, &transfer);
+        has_transfer = transfer_from_arguments(profile->names, event->arguments, &transfer);
     }
     int32_t stream = find_track(reading, true, device, argument(event, "stream", read_id(reading, event->tid)));
     DeviceWork work = {event->start_ns,
@@ -249,27 +253,6 @@ static Status add_memory_event(ProfileReading *reading, Event *event, Error *err
     return STATUS_OK;
 }
 
-typedef enum { ROLE_NONE, ROLE_SPAN, ROLE_CALL, ROLE_KERNEL, ROLE_COPY, ROLE_MEMSET, ROLE_SYNC } Role;
-
-static Role role_of(const char *category, const char *name) {
-    static const struct {
-        const char *category;
-        Role role;
-    } ROLES[] = {{"cpu_op", ROLE_SPAN},     {"kernel", ROLE_KERNEL},     {"user_annotation", ROLE_SPAN},
-                 {"gpu_memcpy", ROLE_COPY}, {"gpu_memset", ROLE_MEMSET}, {"cuda_sync", ROLE_SYNC},
-                 {"Operator", ROLE_SPAN},   {"Runtime", ROLE_CALL},      {"Memcpy", ROLE_COPY},
-                 {"Memset", ROLE_MEMSET}};
-    if (text_equal(category, "python_function"))
-        return text_starts(name, "nn.Module: ") ? ROLE_SPAN : ROLE_NONE;
-    if (text_ends(category, "_runtime") || text_ends(category, "_driver"))
-        return ROLE_CALL;
-    for (int32_t i = 0; i < LENGTH(ROLES); i++) {
-        if (strcasecmp(category, ROLES[i].category) == 0)
-            return ROLES[i].role;
-    }
-    return ROLE_NONE;
-}
-
 Status profile_add_event(ProfileReading *reading, const cJSON *json, Error *error) {
     if (!cJSON_IsObject(json))
         return bad_event(reading, "an event must be an object", error);
@@ -277,7 +260,7 @@ Status profile_add_event(ProfileReading *reading, const cJSON *json, Error *erro
     const char *name = event.name;
     if (text_equal(name, "[memory]"))
         return add_memory_event(reading, &event, error);
-    Role role = text_equal(event.phase, "X") ? role_of(event.category, name) : ROLE_NONE;
+    Role role = text_equal(event.phase, "X") ? event_role(event.category, name) : ROLE_NONE;
     if (role == ROLE_NONE)
         return STATUS_OK;
     TRY(read_times(reading, &event, true, error));

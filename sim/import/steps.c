@@ -34,6 +34,23 @@ static void follow_marks(Conversion *conversion) {
         VEC_PUSH(conversion->scratch, conversion->boundaries_ns, end_ns);
 }
 
+// A loop that ends while the profiler is active leaves a last mark around whatever follows it.
+static void drop_trailing_mark(Conversion *conversion) {
+    TimeVec *boundaries = &conversion->boundaries_ns;
+    int64_t last_backward_ns = INT64_MIN;
+    int64_t last_update_ns = INT64_MIN;
+    for (int32_t i = 0; i < conversion->operators.count; i++) {
+        const Operator *next = &conversion->operators.items[i];
+        last_backward_ns = next->phase == PHASE_BACKWARD ? next->start_ns : last_backward_ns;
+        last_update_ns = next->phase == PHASE_UPDATE ? next->start_ns : last_update_ns;
+    }
+    if (boundaries->count < 3 || last_backward_ns < boundaries->items[boundaries->count - 3] ||
+        MAX(last_backward_ns, last_update_ns) >= boundaries->items[boundaries->count - 2])
+        return;
+    boundaries->count--;
+    trace_remark(conversion->trace, "The last ProfilerStep has no backward pass, so it does not count as a step.");
+}
+
 // A step ends with the last update before the next forward pass.
 static void follow_optimizer(Conversion *conversion) {
     const Operator *operators = conversion->operators.items;
@@ -74,6 +91,7 @@ static void settle_phases(Conversion *conversion) {
 
 void steps_find(Conversion *conversion) {
     follow_marks(conversion);
+    drop_trailing_mark(conversion);
     if (conversion->boundaries_ns.count == 0 && conversion->operators.count > 0)
         follow_optimizer(conversion);
     TimeVec boundaries = conversion->boundaries_ns;

@@ -59,7 +59,8 @@ static int32_t tensor_in_step(Emitting *emitting, int32_t index, int32_t step) {
     return tensor;
 }
 
-// Where the allocator's total is the whole truth, what the execution trace adds to it must fit inside it.
+// Where the allocator's total is the whole truth, what the execution trace adds to it must fit inside it. What compiled
+// code allocates looks as if it had always been there.
 static void trim_residents(const Emitting *emitting) {
     const Conversion *conversion = emitting->conversion;
     int64_t room_bytes = conversion->step_start_bytes[0];
@@ -102,7 +103,7 @@ static void add_remainders(const Emitting *emitting) {
             add_tensor(emitting, "unattributed",
                        (Tensor){0, TENSOR_OTHER, bytes, 0, emitting->steps == 1 ? NONE : step, false});
     }
-    if (conversion->execution && conversion->rank->memory == MEMORY_SINCE_START)
+    if (conversion->execution && !conversion->is_compiled && conversion->rank->memory == MEMORY_SINCE_START)
         conversion->rank->memory = MEMORY_RECORDED;
 }
 
@@ -118,7 +119,7 @@ void tensors_emit(Conversion *conversion) {
     Graph *graph = &conversion->rank->graph;
     int32_t steps = graph_step_count(graph);
     Emitting emitting = {conversion, graph, steps, .carried_bytes = ARENA_NEW(conversion->scratch, int64_t, steps)};
-    if (conversion->rank->memory == MEMORY_RECORDED)
+    if (conversion->rank->memory == MEMORY_RECORDED || (conversion->is_compiled && conversion->step_start_bytes))
         trim_residents(&emitting);
     add_lives(&emitting);
     if (conversion->step_start_bytes)

@@ -5,7 +5,9 @@
 
 #include "base/units.h"
 
-bool name_is_operator(const char *name) {
+bool name_is_operator(const char *name, bool is_annotation) {
+    if (is_annotation)
+        return text_starts(name, "nccl:");
     const char *end = name;
     while (isalnum((unsigned char)*end) || *end == '_')
         end++;
@@ -18,12 +20,44 @@ bool name_is_operator(const char *name) {
 bool name_is_backward(const char *name) {
     const char *word = strstr(name, "Backward");
     bool ends_so = word && word != name && strspn(word + 8, "0123456789") == strlen(word + 8) && !strchr(name, ' ');
-    return ends_so || text_starts(name, "autograd::engine::") || text_equal(name, "torch::autograd::AccumulateGrad");
+    return ends_so || text_starts(name, "autograd::engine::") || text_equal(name, ACCUMULATE_GRAD);
 }
 
 bool name_is_collective_kernel(const char *name) {
     name += text_starts(name, "void ") ? strlen("void ") : 0;
-    return text_starts(name, "nccl") || text_starts(name, "rccl") || text_starts(name, "msccl");
+    bool is_mangled = text_starts(name, "_Z");
+    name += is_mangled ? 2 + strspn(name + 2, "0123456789") : 0;
+    return text_starts(name, "nccl") || text_starts(name, "rccl") || text_starts(name, "msccl") ||
+           text_starts(name, "oneccl");
+}
+
+// Vendors put their own prefix on most categories: cuda_runtime, xpu_runtime, gpu_memcpy, mlu_memcpy.
+Role event_role(const char *category, const char *name) {
+    static const struct {
+        const char *word;
+        Role role;
+    } CATEGORIES[] = {{"cpu_op", ROLE_SPAN},
+                      {"kernel", ROLE_KERNEL},
+                      {"user_annotation", ROLE_SPAN},
+                      {"Operator", ROLE_SPAN},
+                      {"mtia_ccp_events", ROLE_KERNEL}},
+      ENDINGS[] = {{"runtime", ROLE_CALL},
+                   {"driver", ROLE_CALL},
+                   {"memcpy", ROLE_COPY},
+                   {"memset", ROLE_MEMSET},
+                   {"sync", ROLE_SYNC}};
+    if (text_equal(category, "python_function"))
+        return text_starts(name, "nn.Module: ") ? ROLE_SPAN : ROLE_NONE;
+    for (int32_t i = 0; i < LENGTH(CATEGORIES); i++) {
+        if (strcasecmp(category, CATEGORIES[i].word) == 0)
+            return CATEGORIES[i].role;
+    }
+    const char *underscore = strrchr(category, '_');
+    for (int32_t i = 0; i < LENGTH(ENDINGS); i++) {
+        if (strcasecmp(underscore ? underscore + 1 : category, ENDINGS[i].word) == 0)
+            return ENDINGS[i].role;
+    }
+    return ROLE_NONE;
 }
 
 ActivityKind call_kind(const char *name) {
@@ -49,6 +83,9 @@ ActivityKind call_kind(const char *name) {
     // The vendor's prefix: cuda, cu, hip, ze, ur.
     while (islower((unsigned char)*name))
         name++;
+    // It waits for its stream even where the copy itself is not recorded.
+    if (text_starts(name, "Memcpy") && !text_contains(name, "Async"))
+        return ACTIVITY_STREAM_SYNC;
     for (int32_t i = 0; i < LENGTH(CALLS); i++) {
         if (text_starts(name, CALLS[i].stem))
             return CALLS[i].kind;
@@ -133,21 +170,7 @@ Shape shape_of_input(Arena *arena, const char *shapes, int32_t index) {
     return shape;
 }
 
-// A peer is given by its place in the group.
-static int32_t global_rank(Arena *arena, const cJSON *arguments, int64_t peer) {
-    const char *members = json_text_or(arguments, "Process Group Ranks", "");
-    Arena *scratch = arena_child_new(arena);
-    cJSON *list = NULL;
-    Error ignored;
-    int64_t rank = NONE;
-    if (peer >= 0 && peer < MAX_RANKS &&
-        json_parse(scratch, "", members, strlen(members), &list, &ignored) == STATUS_OK)
-        rank = json_integer(cJSON_GetArrayItem(list, (int)peer), NONE);
-    arena_child_free(scratch);
-    return rank >= 0 && rank < MAX_RANKS ? (int32_t)rank : NONE;
-}
-
-bool transfer_from_arguments(Arena *arena, Names *names, const cJSON *arguments, Transfer *transfer) {
+bool transfer_from_arguments(Names *names, const cJSON *arguments, Transfer *transfer) {
     const char *name = json_text_or(arguments, "Collective name", NULL);
     if (!name)
         return false;
@@ -165,6 +188,8 @@ bool transfer_from_arguments(Arena *arena, Names *names, const cJSON *arguments,
         return true;
     }
     const char *key = transfer->collective == COLLECTIVE_SEND ? "Dst Rank" : "Src Rank";
-    transfer->peer = global_rank(arena, arguments, json_integer(cJSON_GetObjectItem(arguments, key), NONE));
+    // PyTorch gives the peer's rank in the whole job, not in the group.
+    int64_t peer = json_integer(cJSON_GetObjectItem(arguments, key), NONE);
+    transfer->peer = peer >= 0 && peer < MAX_RANKS ? (int32_t)peer : NONE;
     return true;
 }

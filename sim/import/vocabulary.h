@@ -4,8 +4,15 @@
 #include "base/json.h"
 #include "trace/trace.h"
 
+#define ACCUMULATE_GRAD "torch::autograd::AccumulateGrad"
+
+typedef enum { ROLE_NONE, ROLE_SPAN, ROLE_CALL, ROLE_KERNEL, ROLE_COPY, ROLE_MEMSET, ROLE_SYNC } Role;
+
+// What an event with a duration is to the importer.
+Role event_role(const char *category, const char *name);
+
 // Such as "aten::add", as against autograd's nodes, annotations and other things that only enclose operators.
-bool name_is_operator(const char *name);
+bool name_is_operator(const char *name, bool is_annotation);
 bool name_is_backward(const char *name);
 bool name_is_collective_kernel(const char *name);
 
@@ -29,4 +36,4 @@ typedef struct {
 Shape shape_of_input(Arena *arena, const char *shapes, int32_t index);
 
 // What the profiler's arguments say of a collective. Returns false if they say nothing.
-bool transfer_from_arguments(Arena *arena, Names *names, const cJSON *arguments, Transfer *transfer);
+bool transfer_from_arguments(Names *names, const cJSON *arguments, Transfer *transfer);
