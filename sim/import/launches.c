@@ -36,6 +36,17 @@ static int works_by_stream(const void *first, const void *second) {
     return a->correlation != b->correlation ? COMPARE(a->correlation, b->correlation) : COMPARE(a->order, b->order);
 }
 
+typedef struct {
+    int64_t start_ns;
+    int32_t work;
+} WorkStart;
+
+static int by_work_start(const void *first, const void *second) {
+    const WorkStart *a = first;
+    const WorkStart *b = second;
+    return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns) : COMPARE(a->work, b->work);
+}
+
 // Some versions give a thread one id in its operators and another in its calls. The operator that a call names, and
 // lies inside, then tells which thread it is.
 static void merge_thread_aliases(const Conversion *conversion) {
@@ -170,13 +181,19 @@ void launches_link(Conversion *conversion) {
         if (call->kind == ACTIVITY_LAUNCH || call->kind == ACTIVITY_BLOCKING_LAUNCH)
             idmap_put(scratch, &launch_by_correlation, call->correlation, i);
     }
-    for (int32_t i = profile->works.count - 1; i >= 0; i--) {
+    VEC(WorkStart) starts = {0};
+    for (int32_t i = 0; i < profile->works.count; i++) {
         DeviceWork *work = &profile->works.items[i];
         work->call = idmap_get(&launch_by_correlation, work->correlation);
-        if (work->call != NONE) {
-            work->next_of_call = profile->calls.items[work->call].first_work;
-            profile->calls.items[work->call].first_work = i;
-        }
+        if (work->call != NONE)
+            VEC_PUSH(scratch, starts, (WorkStart){work->start_ns, i});
+    }
+    // A CUDA graph's work is on several streams, and is listed in order of start.
+    VEC_SORT(starts, by_work_start);
+    for (int32_t i = starts.count - 1; i >= 0; i--) {
+        DeviceWork *work = &profile->works.items[starts.items[i].work];
+        work->next_of_call = profile->calls.items[work->call].first_work;
+        profile->calls.items[work->call].first_work = starts.items[i].work;
     }
     arena_child_free(scratch);
     detect_blocking_launches(conversion);

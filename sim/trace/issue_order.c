@@ -8,7 +8,9 @@ static int by_issue(const void *first, const void *second) {
     const Issue *a = first;
     const Issue *b = second;
     int order = by_call(a, b);
-    return order ? order : a->kind != b->kind ? COMPARE(a->kind, b->kind) : COMPARE(a->activity, b->activity);
+    if (order || a->kind != b->kind)
+        return order ? order : COMPARE(a->kind, b->kind);
+    return a->start_ns != b->start_ns ? COMPARE(a->start_ns, b->start_ns) : COMPARE(a->activity, b->activity);
 }
 
 // For each stream, its first activity with a launch. What has none before that was launched before the recording
@@ -38,18 +40,19 @@ IssueVec issue_order(Arena *arena, const Timeline *timeline) {
     for (int32_t i = timeline->activities.count - 1; i >= 0; i--) {
         const Activity *activity = &activities[i];
         if (!activity_on_device(activity->kind)) {
-            VEC_PUSH(arena, issues, (Issue){activity->start_ns, i, ISSUE_CALL, i});
+            VEC_PUSH(arena, issues, (Issue){activity->start_ns, i, ISSUE_CALL, i, activity->start_ns});
             if (activity->kind == ACTIVITY_BLOCKING_LAUNCH)
-                VEC_PUSH(arena, issues, (Issue){activity->start_ns, i, ISSUE_RETURN, i});
+                VEC_PUSH(arena, issues, (Issue){activity->start_ns, i, ISSUE_RETURN, i, activity->start_ns});
             continue;
         }
-        Issue issue = {i < first[activity->track] ? -1 : activity->start_ns, INT32_MAX, ISSUE_DEVICE_WORK, i};
+        Issue issue = {i < first[activity->track] ? -1 : activity->start_ns, INT32_MAX, ISSUE_DEVICE_WORK, i, 0};
         if (activity->call != NONE)
-            issue = (Issue){activities[activity->call].start_ns, activity->call, ISSUE_DEVICE_WORK, i};
+            issue = (Issue){activities[activity->call].start_ns, activity->call, ISSUE_DEVICE_WORK, i, 0};
         // What ran first on a stream was issued first, whatever the calls' times say.
         Issue *next = &next_on_track[activity->track];
         if (by_call(next, &issue) < 0)
-            issue = (Issue){next->time_ns, next->call, ISSUE_DEVICE_WORK, i};
+            issue = (Issue){next->time_ns, next->call, ISSUE_DEVICE_WORK, i, 0};
+        issue.start_ns = activity->start_ns;
         *next = issue;
         VEC_PUSH(arena, issues, issue);
     }

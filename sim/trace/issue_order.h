@@ -10,6 +10,7 @@ typedef struct {
     int32_t call;    // breaks ties in time
     IssueKind kind;
     int32_t activity;
+    int64_t start_ns; // orders the work of one call, which for a CUDA graph is on several streams
 } Issue;
 
 typedef VEC(Issue) IssueVec;
