@@ -11,7 +11,7 @@ typedef struct {
 
 static Loading loading_begin(Arena *arena, const Cluster *cluster) {
     Loading loading = {arena, arena_child_new(arena), cluster, ARENA_NEW(arena, Traffic, 1), {0}};
-    *loading.traffic = (Traffic){.volume = 1, .rate_limit = INFINITY};
+    *loading.traffic = (Traffic){.volume = 1};
     return loading;
 }
 
@@ -44,10 +44,9 @@ static int64_t load_hop(Loading *loading, int32_t from, int32_t to, double weigh
 const Traffic *traffic_of_route(Arena *arena, const Cluster *cluster, Route route) {
     Loading loading = loading_begin(arena, cluster);
     loading.traffic->latency_ns = route.latency_ns;
-    for (int32_t i = 0; i < route.count; i++) {
+    loading.traffic->is_single = true;
+    for (int32_t i = 0; i < route.count; i++)
         load_link(&loading, route.links[i], 1);
-        loading.traffic->rate_limit = MIN(loading.traffic->rate_limit, cluster->links.items[route.links[i]].flow_limit);
-    }
     return loading_end(&loading);
 }
 
@@ -79,6 +78,16 @@ static void load_ring(Loading *loading, CollectiveKind kind, IntVec members) {
     loading->traffic->latency_ns = slowest_ns * (size - 1) * (kind == COLLECTIVE_ALL_REDUCE ? 2 : 1);
 }
 
+static int32_t farthest_member(const Cluster *cluster, IntVec members, int32_t from) {
+    int32_t farthest = from;
+    for (int32_t i = 0; i < members.count; i++) {
+        if (cluster_route(cluster, from, members.items[i]).latency_ns >
+            cluster_route(cluster, from, farthest).latency_ns)
+            farthest = members.items[i];
+    }
+    return farthest;
+}
+
 // A link with k of the n members below it carries k(n - k) of the pairs, each way.
 static void load_all_to_all(Loading *loading, IntVec members) {
     const Cluster *cluster = loading->cluster;
@@ -90,9 +99,10 @@ static void load_all_to_all(Loading *loading, IntVec members) {
             if (uplinks[level] != NONE)
                 below[uplinks[level]]++;
         }
-        int64_t route_ns = cluster_route(cluster, members.items[0], members.items[i]).latency_ns;
-        loading->traffic->latency_ns = MAX(loading->traffic->latency_ns, route_ns);
     }
+    // In a tree, the member farthest from any one is an end of the longest route.
+    int32_t end = farthest_member(cluster, members, members.items[0]);
+    loading->traffic->latency_ns = cluster_route(cluster, end, farthest_member(cluster, members, end)).latency_ns;
     for (int32_t link = 0; link < cluster->links.count; link++) {
         double count = below[link - link % 2];
         load_link(loading, link, count * (size - count) / (size - 1));
@@ -148,10 +158,11 @@ const Traffic *traffic_of_collective(Arena *arena, const Cluster *cluster, Colle
 }
 
 double traffic_alone_ns(const Cluster *cluster, const Traffic *traffic, double bytes) {
-    double rate = traffic->rate_limit;
+    double rate = INFINITY;
     for (int32_t i = 0; i < traffic->loads.count; i++) {
         const LinkLoad *load = &traffic->loads.items[i];
-        rate = MIN(rate, cluster->links.items[load->link].bandwidth / load->weight);
+        const Link *link = &cluster->links.items[load->link];
+        rate = MIN(rate, MIN(link->bandwidth / load->weight, traffic->is_single ? link->flow_limit : INFINITY));
     }
     return (double)traffic->latency_ns + 1e9 * bytes * traffic->volume / rate;
 }

@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     VEC(LinkLoad) loads; // free links are left out, so there may be none
     double volume;
-    double rate_limit; // bytes a second, or INFINITY
+    bool is_single; // one transfer, which each link's `flow_limit` bounds
     int64_t latency_ns;
 } Traffic;
 

@@ -61,7 +61,7 @@ static void begin(Engine *engine, Exchange *exchange, const Traffic *traffic, in
     exchange->started_ns = engine->now_ns;
     exchange->remaining_bytes = 0;
     if (traffic) {
-        exchange->flow = (Flow){traffic, MIN(rate_limit, traffic->rate_limit), .owner = exchange};
+        exchange->flow = (Flow){traffic, rate_limit, .owner = exchange};
         if (traffic->loads.count > 0 || isfinite(exchange->flow.rate_limit))
             exchange->remaining_bytes = (double)bytes * traffic->volume;
     }

@@ -5,17 +5,20 @@
 #include "engine/memory_control.h"
 #include "engine/state.h"
 
+static void count_bytes(DeviceRun *device, int32_t tensor, int sign) {
+    const ProgramTensor *described = &device->program->tensors.items[tensor];
+    device->memory.allocated_bytes += sign * described->bytes;
+    device->memory.bytes_by_kind[described->kind] += sign * described->bytes;
+}
+
 void memory_set_resident(Engine *engine, DeviceRun *device, int32_t tensor, bool resident) {
     Memory *memory = &device->memory;
     TensorRun *run = &memory->tensors[tensor];
     if (run->resident == resident)
         return;
-    const ProgramTensor *described = &device->program->tensors.items[tensor];
-    int64_t change = resident ? described->bytes : -described->bytes;
     run->resident = resident;
-    memory->allocated_bytes += change;
-    memory->bytes_by_kind[described->kind] += change;
-    if (engine->policy && described->bytes > 0)
+    count_bytes(device, tensor, resident ? 1 : -1);
+    if (engine->policy && device->program->tensors.items[tensor].bytes > 0)
         memory->in_memory[tensor / 64] ^= UINT64_C(1) << (unsigned)(tensor % 64);
 }
 
@@ -29,7 +32,7 @@ void memory_report(Engine *engine, DeviceRun *device) {
         outcome->peak_workspace_bytes = memory->workspace_bytes;
         memcpy(outcome->peak_by_kind, memory->bytes_by_kind, sizeof outcome->peak_by_kind);
     }
-    if (memory->allocated_bytes < memory->reported_bytes && device->program->releases_on_side_lanes)
+    if (memory->allocated_bytes < memory->reported_bytes && device->program->side_lanes_use_memory)
         lanes_wake_all(engine, device, STATE_AWAITS_MEMORY);
     memory->reported_bytes = memory->allocated_bytes;
     OBSERVE(engine, on_memory, device->index, engine->now_ns, memory->allocated_bytes);
@@ -70,21 +73,22 @@ Status memory_start(Engine *engine, DeviceRun *device, Error *error) {
         return memory_exhausted(engine, device, error);
     }
     for (int32_t i = 0; i < program->tensors.count; i++) {
-        memory->tensors[i].holds = program->tensors.items[i].resident;
+        memory->tensors[i].lives = program->tensors.items[i].resident;
         memory_set_resident(engine, device, i, program->tensors.items[i].resident);
     }
     memory_report(engine, device);
     return STATUS_OK;
 }
 
-// The program's own task makes a tensor that is still alive in place, as gradients are summed over microbatches. A
-// recomputation needs room for every output, even one that it throws away.
+// Gradients are summed over microbatches in place. A recomputation needs room for every output, even one that it throws
+// away.
 static int64_t asked_bytes(const LaneRun *lane, const Task *task) {
     const DeviceRun *device = lane->device;
     int64_t bytes = task->workspace_bytes;
     for (int32_t i = 0; i < task->use_count; i++) {
         const Use *use = &lane->body->uses.items[task->first_use + i];
-        if (use->mode == USE_CREATE && (lane->recomputing || !device->memory.tensors[use->tensor].resident))
+        bool is_in_place = !lane->recomputing && use->accumulates && device->memory.tensors[use->tensor].resident;
+        if (use->mode == USE_CREATE && !is_in_place)
             bytes += device->program->tensors.items[use->tensor].bytes;
     }
     return bytes;
@@ -118,9 +122,14 @@ static void allocate(Engine *engine, LaneRun *lane, const Task *task, int64_t by
         const Use *use = &lane->body->uses.items[task->first_use + i];
         if (use->mode != USE_CREATE || (lane->recomputing && !recompute_revive(engine, lane, use)))
             continue;
+        TensorRun *run = &memory->tensors[use->tensor];
+        if (!lane->recomputing) {
+            run->lives = use->accumulates ? 1 : run->lives + 1;
+            if (run->lives > 1)
+                count_bytes(device, use->tensor, 1);
+        }
         memory_set_resident(engine, device, use->tensor, true);
-        memory->tensors[use->tensor].holds += lane->recomputing ? 0 : use->holds;
-        memory->tensors[use->tensor].value = use->makes;
+        run->value = use->makes;
     }
     lane->scratch_bytes = bytes - (memory->allocated_bytes - before_bytes);
     memory->allocated_bytes += lane->scratch_bytes;
@@ -141,14 +150,15 @@ Status memory_prepare(Engine *engine, LaneRun *lane, const Task **task, Error *e
         TRY(make_room(engine, device, bytes, error));
     if (missing_bytes(&device->memory, bytes) > 0) {
         note_shortage(device, next->name, bytes);
-        if (!device->program->releases_on_side_lanes)
+        if (!device->program->side_lanes_use_memory)
             return memory_exhausted(engine, device, error);
         lane->state = STATE_AWAITS_MEMORY;
         account_lane(engine, lane, PART_MEMORY, false);
         return STATUS_OK;
     }
     account_lane(engine, lane, PART_HOST, false);
-    if (has_decisions && device->owed_ns > 0) {
+    // Decisions are paid for inside a step, or its time would leave them out.
+    if (has_decisions && device->owed_ns > 0 && !(next->flags & TASK_OPENS_STEP)) {
         lane_pause_until(engine, lane, time_after(engine->now_ns, (double)device->owed_ns));
         device->owed_ns = 0;
         return STATUS_OK;
@@ -162,9 +172,26 @@ Status memory_prepare(Engine *engine, LaneRun *lane, const Task **task, Error *e
 
 static void end_life(Engine *engine, DeviceRun *device, int32_t tensor) {
     TensorRun *run = &device->memory.tensors[tensor];
-    run->holds = 0;
+    if (run->lives > 1) {
+        run->lives--;
+        count_bytes(device, tensor, -1);
+        return;
+    }
+    run->lives = 0;
     run->wanted = NONE;
     memory_set_resident(engine, device, tensor, false);
+}
+
+// Lanes may be in different microbatches, so releases are counted for each call.
+static bool is_last_release(Engine *engine, const LaneRun *lane, const Use *use) {
+    if (use->holders <= 1)
+        return use->holders == 1;
+    IdMap *releases = &lane->device->memory.releases;
+    int64_t key = idmap_pair(use->tensor, lane->call);
+    int32_t earlier = idmap_get(releases, key);
+    int32_t count = earlier == NONE ? 1 : earlier + 1;
+    idmap_put(engine->arena, releases, key, count == use->holders ? NONE : count);
+    return count == use->holders;
 }
 
 static void finish_use(Engine *engine, const LaneRun *lane, const Use *use) {
@@ -177,7 +204,7 @@ static void finish_use(Engine *engine, const LaneRun *lane, const Use *use) {
         run->value = run->wanted = use->makes;
         run->cost_ns = (use->mode == USE_WRITE ? run->cost_ns : 0) + engine->now_ns - lane->start_ns;
     }
-    if (use->mode == USE_SWEEP || (use->releases && run->holds > 0 && --run->holds == 0))
+    if (use->mode == USE_SWEEP || is_last_release(engine, lane, use))
         end_life(engine, lane->device, use->tensor);
 }
 
@@ -190,5 +217,8 @@ void memory_finish(Engine *engine, LaneRun *lane) {
         finish_use(engine, lane, &lane->body->uses.items[task->first_use + i]);
     if (engine->policy && lane->index == COMPUTE_LANE)
         recompute_finish(engine, lane);
+    // What the task was using may now be dropped for a lane that waits.
+    if (engine->policy && task->use_count > 0 && device->program->side_lanes_use_memory)
+        lanes_wake_all(engine, device, STATE_AWAITS_MEMORY);
     memory_report(engine, device);
 }

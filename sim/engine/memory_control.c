@@ -26,7 +26,7 @@ int32_t memory_tensor_count(const Engine *engine, int32_t device) {
 static const char *obstacle(const DeviceRun *device, int32_t tensor) {
     const TensorRun *run = &device->memory.tensors[tensor];
     const LaneRun *lane = &device->lanes[COMPUTE_LANE];
-    if (!run->resident || run->holds == 0)
+    if (!run->resident || run->lives == 0)
         return "it is not in memory";
     if (device->program->tensors.items[tensor].bytes == 0)
         return "it has no bytes";

@@ -6,7 +6,7 @@
 #define SAME_SHARE (1 + 1e-12)
 
 typedef struct {
-    double bandwidth;
+    double bandwidth, flow_limit;
     VEC(Flow *) flows;
     uint64_t visit;
     // While solving, of the flows that have no rate yet:
@@ -16,6 +16,7 @@ typedef struct {
 
 struct Network {
     Arena *arena;
+    const Link *described;
     LinkState *links;
     uint64_t visit;           // marks what is in the two lists
     IntVec open_links;        // those that changed, then all that they reach
@@ -24,9 +25,11 @@ struct Network {
 
 Network *network_new(Arena *arena, const Cluster *cluster) {
     Network *network = ARENA_NEW(arena, Network, 1);
-    *network = (Network){.arena = arena, .links = ARENA_NEW(arena, LinkState, cluster->links.count), .visit = 1};
-    for (int32_t i = 0; i < cluster->links.count; i++)
+    *network = (Network){arena, cluster->links.items, ARENA_NEW(arena, LinkState, cluster->links.count), .visit = 1};
+    for (int32_t i = 0; i < cluster->links.count; i++) {
         network->links[i].bandwidth = cluster->links.items[i].bandwidth;
+        network->links[i].flow_limit = cluster->links.items[i].flow_limit;
+    }
     return network;
 }
 
@@ -67,7 +70,9 @@ void network_remove(Network *network, Flow *flow) {
 }
 
 void network_set_bandwidth(Network *network, int32_t link, double bandwidth) {
+    const Link *described = &network->described[link];
     network->links[link].bandwidth = bandwidth;
+    network->links[link].flow_limit = described->flow_limit * (bandwidth / described->bandwidth);
     visit_link(network, link);
 }
 
@@ -83,8 +88,13 @@ static void gather(Network *network) {
     for (int32_t i = 0; i < network->moving_flows.count; i++) {
         Flow *flow = network->moving_flows.items[i];
         flow->next_rate = 0;
-        for (int32_t j = 0; j < flow->traffic->loads.count; j++)
-            network->links[flow->traffic->loads.items[j].link].weight += flow->traffic->loads.items[j].weight;
+        flow->limit = flow->rate_limit;
+        for (int32_t j = 0; j < flow->traffic->loads.count; j++) {
+            LinkState *link = &network->links[flow->traffic->loads.items[j].link];
+            link->weight += flow->traffic->loads.items[j].weight;
+            if (flow->traffic->is_single)
+                flow->limit = MIN(flow->limit, link->flow_limit);
+        }
     }
 }
 
@@ -116,7 +126,7 @@ static double next_level(Network *network) {
     network->open_links.count = kept;
     for (int32_t i = 0; i < network->moving_flows.count; i++) {
         if (network->moving_flows.items[i]->next_rate == 0)
-            level = MIN(level, network->moving_flows.items[i]->rate_limit);
+            level = MIN(level, network->moving_flows.items[i]->limit);
     }
     return level;
 }
@@ -130,7 +140,7 @@ static void settle_level(Network *network, double level) {
             settle(network, link->flows.items[j], level);
     }
     for (int32_t i = 0; i < network->moving_flows.count; i++) {
-        if (network->moving_flows.items[i]->rate_limit <= level)
+        if (network->moving_flows.items[i]->limit <= level)
             settle(network, network->moving_flows.items[i], level);
     }
 }

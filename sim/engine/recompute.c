@@ -60,6 +60,8 @@ Status recompute_choose(Engine *engine, LaneRun *lane, const Task **task, Error 
         push(engine, lane, &lane->body->tasks[COMPUTE_LANE].items[maker], use->tensor);
     }
     lane->recomputing = memory->frames.count > 1;
+    if (!lane->recomputing)
+        recompute_release_revived(engine, lane->device);
     *task = VEC_LAST(memory->frames).task;
     return STATUS_OK;
 }
@@ -77,15 +79,15 @@ bool recompute_revive(Engine *engine, LaneRun *lane, const Use *use) {
     Memory *memory = &lane->device->memory;
     const TensorRun *run = &memory->tensors[use->tensor];
     bool is_target = use->tensor == VEC_LAST(memory->frames).target;
-    bool is_useful = !run->resident && use->makes != NONE && (run->holds == 0 || run->wanted == use->makes);
+    bool is_useful = !run->resident && use->makes != NONE && (run->lives == 0 || run->wanted == use->makes);
     if (!is_target && !is_useful)
         return false;
-    if (run->holds == 0 && !run->resident)
+    if (run->lives == 0 && !run->resident)
         VEC_PUSH(engine->arena, memory->revived, use->tensor);
     return true;
 }
 
-// One that several operators compute from may stay until the program's task has run or memory is short. Otherwise a
+// One that several operators compute from may stay until the program's task can start or memory is short. Otherwise a
 // chain of residual blocks would be rebuilt an exponential number of times.
 static void release_revived(Engine *engine, DeviceRun *device, bool spares_shared) {
     Memory *memory = &device->memory;
@@ -119,5 +121,6 @@ void recompute_finish(Engine *engine, LaneRun *lane) {
                 device->memory.tensors[use->tensor].value = use->makes;
         }
     }
-    release_revived(engine, device, lane->recomputing);
+    if (lane->recomputing)
+        release_revived(engine, device, true);
 }

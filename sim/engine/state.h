@@ -62,7 +62,7 @@ struct LaneRun {
 };
 
 typedef struct {
-    int32_t holds;  // above 0 while the program needs it
+    int32_t lives;  // above 0 while the program needs it; above 1 while side lanes hold earlier microbatches' too
     int32_t locks;  // by the running task and by those on the recomputation stack
     int32_t value;  // what its memory holds
     int32_t wanted; // what the program last made of it
@@ -82,6 +82,7 @@ typedef struct {
     int64_t bytes_by_kind[TENSOR_KIND_COUNT];
     TensorRun *tensors;
     uint64_t *in_memory; // a bit for each resident tensor that has bytes, to find candidates quickly
+    IdMap releases;      // by tensor and call: how many of its several holders have let go
     VEC(Frame) frames;
     IntVec revived; // rebuilt after their last use
     int64_t counted_serial, recomputations_in_call;

@@ -7,6 +7,14 @@ static int32_t changed_gradient(const Graph *graph, const Op *op, int32_t index)
     return changes && graph->tensors.items[access->target].kind == TENSOR_GRADIENT ? access->target : NONE;
 }
 
+bool buckets_op_changes_gradient(const Graph *graph, int32_t op) {
+    for (int32_t i = 0; i < graph->ops.items[op].access_count; i++) {
+        if (changed_gradient(graph, &graph->ops.items[op], i) != NONE)
+            return true;
+    }
+    return false;
+}
+
 BucketVec buckets_pack(const Lowering *lowering, const Graph *graph, const Program *program, int32_t first_op,
                        int32_t end_op) {
     const Parallel *parallel = &lowering->plan->parallel;
@@ -24,7 +32,8 @@ BucketVec buckets_pack(const Lowering *lowering, const Graph *graph, const Progr
             if (gradient == NONE || idmap_get(&ready_at, gradient) != op)
                 continue;
             idmap_put(lowering->scratch, &ready_at, gradient, NONE);
-            open = (Bucket){op + 1, ops[op].layer, open.bytes + program->tensors.items[gradient].bytes, NONE};
+            open = (Bucket){open.bytes > 0 ? open.first_op : op, op + 1, ops[op].layer,
+                            open.bytes + program->tensors.items[gradient].bytes, NONE};
             if (open.bytes > 0 &&
                 open.bytes >= (buckets.count ? parallel->bucket_bytes : parallel->first_bucket_bytes)) {
                 VEC_PUSH(lowering->scratch, buckets, open);

@@ -4,7 +4,7 @@
 #include "lower/lowering.h"
 
 typedef struct {
-    int32_t before_op; // it is reduced once the operators before this one have run
+    int32_t first_op, before_op; // its gradients become ready from the first of these operators up to the second
     int32_t layer;
     int64_t bytes;
     int32_t collective;
@@ -12,6 +12,7 @@ typedef struct {
 
 typedef VEC(Bucket) BucketVec;
 
+bool buckets_op_changes_gradient(const Graph *graph, int32_t op);
 // The buckets of the operators from `first_op` up to `end_op`, which are one step.
 BucketVec buckets_pack(const Lowering *lowering, const Graph *graph, const Program *program, int32_t first_op,
                        int32_t end_op);

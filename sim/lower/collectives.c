@@ -39,8 +39,11 @@ static Collective on_links(const Lowering *lowering, Circle *circle, CollectiveK
         double tree_ns = traffic_alone_ns(cluster, traffic_by(lowering, circle, kind, ALGORITHM_TREE), (double)bytes);
         algorithm = tree_ns < ring_ns ? ALGORITHM_TREE : ALGORITHM_RING;
     }
-    return (Collective){circle->devices.count, traffic_by(lowering, circle, kind, algorithm), bytes, 0,
-                        ORIGIN_PREDICTED};
+    const Traffic *traffic = traffic_by(lowering, circle, kind, algorithm);
+    if (lowering->job->cluster->has_peer_links && circle->devices.count > 1 && traffic->loads.count == 0)
+        notes_add(lowering->arena, lowering->notes,
+                  "Some collectives cross only links that have no bandwidth, so their bytes take no time.");
+    return (Collective){circle->devices.count, traffic, bytes, 0, ORIGIN_PREDICTED};
 }
 
 static int32_t add(const Lowering *lowering, Collective collective) {
@@ -89,8 +92,10 @@ Status collective_add_recorded(Lowering *lowering, const Meeting *meeting, int32
     if (is_resized)
         TRY(check_resizable(lowering, meeting, error));
     Circle *circle = circle_of(lowering, kind, meeting->ranks);
-    bool lacks_members = !is_resized && circle->devices.count < meeting->transfer.group_size;
-    if (plan->uses_links && meeting->complete && !lacks_members) {
+    // When recorded ranks stand in for the others, a subgroup's circle holds the devices of several such groups.
+    int32_t size = collective_is_point_to_point(kind) ? 2 : meeting->transfer.group_size;
+    bool knows_members = is_resized || size == 0 || circle->devices.count == size;
+    if (plan->uses_links && meeting->complete && knows_members) {
         TRY(check_routable(meeting, error));
         *index = add(lowering, on_links(lowering, circle, kind, meeting->transfer.bytes));
         return STATUS_OK;
@@ -98,6 +103,9 @@ Status collective_add_recorded(Lowering *lowering, const Meeting *meeting, int32
     if (plan->uses_links)
         notes_add(lowering->arena, lowering->notes,
                   "Collectives whose other ranks are not in the trace keep their recorded times, whatever the links.");
+    else if (meeting->recorded_ns == 0 && meeting->transfer.bytes > 0 && circle->devices.count > 1)
+        notes_add(lowering->arena, lowering->notes,
+                  "The cluster describes no links, so collectives that have no \"time\" take none.");
     Collective collective = {circle->devices.count, NULL, meeting->transfer.bytes, meeting->recorded_ns,
                              meeting->origin};
     if (is_resized && plan->recorded_size > 1) {

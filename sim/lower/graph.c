@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "lower/buckets.h"
+#include "lower/hazards.h"
 #include "lower/lifetimes.h"
 
 typedef struct {
@@ -12,14 +13,14 @@ typedef struct {
     const Graph *graph;
     Program *program;
     Lifetimes *lifetimes;
+    Hazards *hazards;
     int32_t host_lane, reduction_lane; // or NONE
     IdMap lane_of_stream;
     int32_t buckets_taken;
     // The body being built:
     Body *body;
-    int32_t opening_tasks;          // of the compute lane, before the first operator
-    Wait *finish_of;                // for each operator; `done` is 0 if it is not in this body
-    IdMap side_reader, side_writer; // each tensor's latest operator of that kind on another lane
+    int32_t opening_tasks; // of the compute lane, before the first operator
+    Wait *finish_of;       // for each operator; `done` is 0 if it is not in this body
     VEC(bool) repeatable;
 } Building;
 
@@ -42,6 +43,10 @@ static void add_lanes(Building *building) {
     }
     if (building->lowering->plan->reduces_gradients)
         building->reduction_lane = add_lane(building, "gradient reduction", LANE_DEVICE);
+}
+
+static int32_t lane_of(const Building *building, const Op *op) {
+    return op->stream > 0 ? idmap_get(&building->lane_of_stream, op->stream) : COMPUTE_LANE;
 }
 
 static void await(const Building *building, Task *task, Wait wait) {
@@ -68,7 +73,7 @@ static Wait add_task(Building *building, int32_t lane, Task task, bool repeatabl
 }
 
 static void await_op(const Building *building, Task *task, int32_t op) {
-    if (op != NONE && building->finish_of[op].done > 0)
+    if (building->finish_of[op].done > 0)
         await(building, task, building->finish_of[op]);
 }
 
@@ -78,18 +83,11 @@ static bool await_accesses(Building *building, int32_t index, Task *task) {
     bool names_some = false;
     for (int32_t i = 0; i < op->access_count; i++) {
         const Access *access = &building->graph->accesses.items[op->first_access + i];
-        bool changes = access->mode == ACCESS_OUT || access->mode == ACCESS_WRITES;
         names_some |= access->mode == ACCESS_AFTER;
         if (access->mode == ACCESS_AFTER)
             await_op(building, task, access->target);
-        if (access->mode == ACCESS_IN || changes)
-            await_op(building, task, idmap_get(&building->side_writer, access->target));
-        if (changes)
-            await_op(building, task, idmap_get(&building->side_reader, access->target));
-        if (op->stream > 0 && (access->mode == ACCESS_IN || changes))
-            idmap_put(building->lowering->scratch, changes ? &building->side_writer : &building->side_reader,
-                      access->target, index);
     }
+    hazards_await(building->hazards, index, lane_of(building, op), building->body, task);
     return names_some;
 }
 
@@ -131,7 +129,7 @@ static void add_sync(Building *building, int32_t index) {
 
 static void add_op(Building *building, int32_t index) {
     const Op *op = &building->graph->ops.items[index];
-    int32_t lane = op->stream > 0 ? idmap_get(&building->lane_of_stream, op->stream) : COMPUTE_LANE;
+    int32_t lane = lane_of(building, op);
     Task task = task_of_op(building, index);
     bool is_queued = building->host_lane != NONE && task.kind != TASK_WAIT;
     if (building->host_lane != NONE)
@@ -152,6 +150,7 @@ static void add_op(Building *building, int32_t index) {
         await_lane(building, &task, building->reduction_lane);
     lifetimes_add_op(building->lifetimes, index, building->body, &task, lane != COMPUTE_LANE);
     building->finish_of[index] = add_task(building, lane, task, op->kind == OP_COMPUTE && !op->opaque);
+    hazards_note(building->hazards, index, building->body, building->finish_of[index]);
 }
 
 static void add_reduction(Building *building, const Bucket *bucket) {
@@ -162,7 +161,10 @@ static void add_reduction(Building *building, const Bucket *bucket) {
                  .collective = bucket->collective,
                  .bytes = bucket->bytes};
     await_lane(building, &task, COMPUTE_LANE);
-    await_op(building, &task, bucket->before_op - 1);
+    for (int32_t op = bucket->first_op; op < bucket->before_op; op++) {
+        if (building->graph->ops.items[op].stream > 0 && buckets_op_changes_gradient(building->graph, op))
+            await_op(building, &task, op);
+    }
     add_task(building, building->reduction_lane, task, false);
 }
 
@@ -170,6 +172,18 @@ static void add_reduction(Building *building, const Bucket *bucket) {
 static bool runs_in_each_pass(const Op *op) {
     return op->phase != PHASE_UPDATE && !(op->kind == OP_COLLECTIVE && op->phase == PHASE_BACKWARD &&
                                           op->transfer.collective == COLLECTIVE_ALL_REDUCE);
+}
+
+// A pass follows another, whose side lanes may still be at work.
+static void note_earlier_pass(const Building *building, int32_t first_op, int32_t end_op) {
+    for (int32_t i = first_op; i < end_op; i++) {
+        const Op *op = &building->graph->ops.items[i];
+        if (runs_in_each_pass(op))
+            hazards_note(building->hazards, i, NULL, (Wait){lane_of(building, op), 0, 0});
+        else if (op->phase != PHASE_UPDATE)
+            notes_add(building->arena, building->lowering->notes,
+                      "The backward pass's all-reduces run only in the last microbatch, as under DDP's no_sync.");
+    }
 }
 
 static const Body *build_body(Building *building, Stretch stretch, int32_t step, int32_t first_op, int32_t end_op,
@@ -222,6 +236,7 @@ static Status add_round(Building *building, int32_t first_op, int32_t end_op, in
         Call opening = {build_body(building, STRETCH_OPENING, step, first_op, pass_op, (BucketVec){0}), 0};
         VEC_PUSH(building->arena, round, opening);
         first_op = pass_op;
+        note_earlier_pass(building, first_op, end_op);
         const Body *pass = build_body(building, STRETCH_PASS, step, first_op, end_op, (BucketVec){0});
         for (int32_t microbatch = 0; microbatch < microbatches - 1; microbatch++)
             VEC_PUSH(building->arena, round, (Call){pass, microbatch});
@@ -240,6 +255,7 @@ Status lower_graph(Lowering *lowering, int32_t rank, IntVec steps, Program *prog
                          graph,    program,         .finish_of = ARENA_NEW(lowering->scratch, Wait, graph->ops.count)};
     TRY(lifetimes_new(lowering->arena, lowering->scratch, lowering->trace->names, graph,
                       lowering_microbatch(lowering, rank), program, &building.lifetimes, error));
+    building.hazards = hazards_new(lowering->arena, lowering->scratch, graph);
     add_lanes(&building);
     int64_t bucket_bytes = 0;
     for (int32_t i = 0, end_op = 0; i < steps.count; i++) {

@@ -9,9 +9,9 @@ typedef struct {
     int32_t creator, last_op;
     bool is_read, is_freed;
     // In the stretch being added, as rows of the body's uses:
-    int32_t creation, last_use, last_main_use;
+    int32_t last_use, last_main_use;
     int32_t side_uses;
-    bool is_freed_here, is_touched;
+    bool is_created_here, is_freed_here, is_touched;
 } Life;
 
 struct Lifetimes {
@@ -78,7 +78,8 @@ Status lifetimes_new(Arena *arena, Arena *scratch, const Names *names, const Gra
 static void add_use(const Lifetimes *lifetimes, Body *body, Task *task, int32_t tensor, UseMode mode) {
     if (task->use_count++ == 0)
         task->first_use = body->uses.count;
-    VEC_PUSH(lifetimes->arena, body->uses, (Use){tensor, mode, NONE, NONE, mode == USE_CREATE, false});
+    bool accumulates = tensor_accumulates(&lifetimes->graph->tensors.items[tensor]);
+    VEC_PUSH(lifetimes->arena, body->uses, (Use){tensor, mode, NONE, NONE, 0, accumulates});
 }
 
 static void add_for_step(const Lifetimes *lifetimes, int32_t step, Body *body, Task *task, UseMode mode) {
@@ -106,8 +107,7 @@ static void add_access(Lifetimes *lifetimes, const Access *access, Body *body, T
     Life *life = &lifetimes->lives[access->target];
     UseMode mode = MODES[access->mode];
     if (!life->is_touched) {
-        *life =
-            (Life){life->creator, life->last_op, life->is_read, life->is_freed, NONE, NONE, NONE, .is_touched = true};
+        *life = (Life){life->creator, life->last_op, life->is_read, life->is_freed, NONE, NONE, .is_touched = true};
         VEC_PUSH(lifetimes->scratch, lifetimes->touched, access->target);
     }
     if (task->use_count == 0 || life->last_use < task->first_use) {
@@ -119,7 +119,7 @@ static void add_access(Lifetimes *lifetimes, const Access *access, Body *body, T
     }
     Use *use = &body->uses.items[life->last_use];
     use->mode = STRENGTH[mode] > STRENGTH[use->mode] ? mode : use->mode;
-    life->creation = mode == USE_CREATE ? life->last_use : life->creation;
+    life->is_created_here |= mode == USE_CREATE;
     life->last_main_use = on_side_lane ? life->last_main_use : life->last_use;
     life->is_freed_here |= mode == USE_FREE;
 }
@@ -129,45 +129,40 @@ void lifetimes_add_op(Lifetimes *lifetimes, int32_t op, Body *body, Task *task, 
     double workspace_bytes =
         (double)described->workspace_bytes + described->workspace_per_sample * lifetimes->microbatch;
     task->workspace_bytes = llround(MIN(workspace_bytes, MAX_BYTES));
-    lifetimes->program->releases_on_side_lanes |= on_side_lane && task->workspace_bytes > 0;
     for (int32_t i = 0; i < described->access_count; i++) {
         const Access *access = &lifetimes->graph->accesses.items[described->first_access + i];
         if (access->mode != ACCESS_AFTER)
             add_access(lifetimes, access, body, task, on_side_lane);
     }
+    lifetimes->program->side_lanes_use_memory |= on_side_lane && (task->workspace_bytes > 0 || task->use_count > 0);
 }
 
 static bool ends_here(const Lifetimes *lifetimes, int32_t tensor, Stretch stretch, int32_t next_op) {
     const Life *life = &lifetimes->lives[tensor];
-    const Tensor *described = &lifetimes->graph->tensors.items[tensor];
     bool is_last =
         stretch == STRETCH_WHOLE || stretch == STRETCH_LAST || (stretch == STRETCH_OPENING && life->last_op < next_op);
     if (life->creator == NONE)
         return life->is_freed_here && (is_last || !life->is_read);
-    if (described->keep || described->kind == TENSOR_GRADIENT)
+    if (tensor_accumulates(&lifetimes->graph->tensors.items[tensor]))
         return life->is_freed_here && is_last;
-    return is_last || (stretch == STRETCH_PASS && life->creation != NONE);
+    return is_last || (stretch == STRETCH_PASS && life->is_created_here);
 }
 
-// A tensor is held by the main lane until its last use there, and by each use on another lane. One that an earlier body
-// created has a single hold.
+// A tensor is held by the main lane until its last use there, and by each use on another lane.
+static void settle_use(const Lifetimes *lifetimes, Use *use, Stretch stretch, int32_t next_op) {
+    const Life *life = &lifetimes->lives[use->tensor];
+    if (ends_here(lifetimes, use->tensor, stretch, next_op))
+        use->holders = life->side_uses + (life->last_main_use != NONE);
+}
+
 void lifetimes_settle(Lifetimes *lifetimes, Body *body, Stretch stretch, int32_t next_op) {
-    Use *uses = body->uses.items;
-    for (int32_t i = 0; i < lifetimes->side_uses.count; i++) {
-        Use *use = &uses[lifetimes->side_uses.items[i]];
-        use->releases =
-            lifetimes->lives[use->tensor].creation != NONE && ends_here(lifetimes, use->tensor, stretch, next_op);
-        lifetimes->program->releases_on_side_lanes |= use->releases;
-    }
+    for (int32_t i = 0; i < lifetimes->side_uses.count; i++)
+        settle_use(lifetimes, &body->uses.items[lifetimes->side_uses.items[i]], stretch, next_op);
     for (int32_t i = 0; i < lifetimes->touched.count; i++) {
         Life *life = &lifetimes->lives[lifetimes->touched.items[i]];
-        bool ends = ends_here(lifetimes, lifetimes->touched.items[i], stretch, next_op);
         life->is_touched = false;
-        if (life->creation != NONE)
-            uses[life->creation].holds = ends ? life->side_uses + (life->last_main_use != NONE) : 1;
-        int32_t last = life->creation != NONE ? life->last_main_use : life->last_use;
-        if (ends && last != NONE)
-            uses[last].releases = true;
+        if (life->last_main_use != NONE)
+            settle_use(lifetimes, &body->uses.items[life->last_main_use], stretch, next_op);
     }
     lifetimes->touched.count = lifetimes->side_uses.count = 0;
 }

@@ -62,7 +62,7 @@ static void trace_use(Lineage *lineage, int32_t task, Use *use) {
         lineage->versions.items[version].overwritten = task;
     if (use->mode == USE_CREATE || use->mode == USE_WRITE)
         version = use->makes = add_version(lineage, use->tensor, task, use->mode == USE_WRITE ? version : NONE);
-    if (use->releases)
+    if (use->holders > 0)
         lineage->versions.items[version].released = task;
 }
 

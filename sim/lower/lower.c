@@ -102,7 +102,7 @@ static Status check_size(const Job *job, const Program *programs, int32_t ranks,
              round++) {
             for (int32_t call = 0; call < round->count; call++) {
                 for (int32_t lane = 0; lane < program->lanes.count; lane++)
-                    cycle += round->items[call].body->tasks[lane].count;
+                    cycle += MAX(1, round->items[call].body->tasks[lane].count); // passing a call by takes time too
             }
         }
         tasks += cycle / program->rounds.count * job->rounds * job->devices.count / ranks;

@@ -57,8 +57,8 @@ typedef struct {
     int32_t tensor;
     UseMode mode;
     int32_t needs, makes; // values; NONE for a tensor that is never recomputed
-    int32_t holds;        // USE_CREATE: the tensor lives until so many uses have released it
-    bool releases;
+    int32_t holders;      // above 0 it releases the tensor, which goes once so many uses of this call have done so
+    bool accumulates;     // USE_CREATE: into an earlier microbatch's tensor if that is alive, not beside it
 } Use;
 
 // A version of a tensor that can be recomputed, by running `task` of the compute lane again.
@@ -110,15 +110,20 @@ typedef struct {
     bool resident; // for the whole run
 } ProgramTensor;
 
+// All the microbatches of a step share one such tensor.
+static inline bool tensor_accumulates(const Tensor *tensor) {
+    return tensor->keep || tensor->kind == TENSOR_GRADIENT;
+}
+
 // In a program that has values, this lane runs the operators.
 enum { COMPUTE_LANE = 0 };
 
 typedef struct {
     VEC(Lane) lanes;
     VEC(ProgramTensor) tensors;
-    VEC(Round) rounds;           // played in a cycle
-    bool has_lags;               // some wait has a lag, so the engine must remember when tasks ended
-    bool releases_on_side_lanes; // so a lane that is short of memory may get some by waiting
+    VEC(Round) rounds;          // played in a cycle
+    bool has_lags;              // some wait has a lag, so the engine must remember when tasks ended
+    bool side_lanes_use_memory; // so a lane that is short of it may get some by waiting
 } Program;
 
 // It starts when its last member arrives.

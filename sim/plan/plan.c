@@ -92,7 +92,8 @@ static Status settle_communication(const Planning *planning, Error *error) {
                   "for the others.",
                   ranks, plan->recorded_size, ranks == 1 ? "was" : "were");
     bool replays_ranks = planning->is_recorded && plan->devices == ranks;
-    plan->reduces_gradients = facts->collectives == 0 && facts->has_backward && plan->devices > 1 && !replays_ranks;
+    bool trains = facts->has_backward || (facts->has_gradients && !planning->is_recorded);
+    plan->reduces_gradients = facts->collectives == 0 && trains && plan->devices > 1 && !replays_ranks;
     if (plan->reduces_gradients && planning->is_recorded && !facts->has_gradients)
         return BAD_AT(
             &cluster, error,
@@ -114,13 +115,14 @@ static Status settle_batch(const Planning *planning, Error *error) {
     int32_t recorded = planning->trace->ranks.items[0].batch;
     int64_t parts = (int64_t)plan->job_size * plan->parallel.microbatches;
     Place at = place_key(planning->root, "batch");
-    plan->microbatch = recorded;
-    for (int32_t i = 1; i < planning->trace->ranks.count; i++) {
-        if (planning->trace->ranks.items[i].batch != recorded)
-            plan->microbatch = recorded = 0;
-    }
+    bool batches_differ = false;
+    for (int32_t i = 1; i < planning->trace->ranks.count; i++)
+        batches_differ |= planning->trace->ranks.items[i].batch != recorded;
+    plan->microbatch = batches_differ ? 0 : recorded;
     if (batch == 0)
         return STATUS_OK;
+    if (batches_differ)
+        return BAD_AT(&at, error, "the trace's ranks have different batches, and keep them; remove it");
     if (recorded == 0)
         return BAD_AT(&at, error, "the trace's own batch is not known; state it with `dryepoch import --batch N`");
     if (batch % parts != 0)

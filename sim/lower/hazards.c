@@ -1,0 +1,67 @@
+#include "lower/hazards.h"
+
+#include "lower/lowering.h"
+
+// A lane's latest touch of a tensor.
+typedef struct {
+    const Body *body;
+    Wait finish;
+    bool changes;
+    int32_t next;
+} Touch;
+
+struct Hazards {
+    Arena *arena, *scratch;
+    const Graph *graph;
+    int32_t *first_touch; // of each tensor: its latest writer, and each lane's latest reader since
+    VEC(Touch) touches;
+};
+
+Hazards *hazards_new(Arena *arena, Arena *scratch, const Graph *graph) {
+    Hazards *hazards = ARENA_NEW(scratch, Hazards, 1);
+    *hazards = (Hazards){arena, scratch, graph, .first_touch = indices_new(scratch, graph->tensors.count)};
+    return hazards;
+}
+
+static bool changes_tensor(const Access *access) {
+    return access->mode == ACCESS_OUT || access->mode == ACCESS_WRITES;
+}
+
+void hazards_await(const Hazards *hazards, int32_t op, int32_t lane, Body *body, Task *task) {
+    const Graph *graph = hazards->graph;
+    for (int32_t i = 0; i < graph->ops.items[op].access_count; i++) {
+        const Access *access = &graph->accesses.items[graph->ops.items[op].first_access + i];
+        bool changes = changes_tensor(access);
+        if ((!changes && access->mode != ACCESS_IN) ||
+            (access->mode == ACCESS_OUT && !tensor_accumulates(&graph->tensors.items[access->target])))
+            continue;
+        for (int32_t at = hazards->first_touch[access->target]; at != NONE; at = hazards->touches.items[at].next) {
+            const Touch *touch = &hazards->touches.items[at];
+            if (touch->finish.lane != lane && (changes || touch->changes))
+                task_add_wait(hazards->arena, body, task,
+                              touch->body == body ? touch->finish : (Wait){touch->finish.lane, 0, 0});
+        }
+    }
+}
+
+static void note_touch(Hazards *hazards, int32_t tensor, Touch touch) {
+    touch.next = touch.changes ? NONE : hazards->first_touch[tensor];
+    for (int32_t at = touch.next; at != NONE; at = hazards->touches.items[at].next) {
+        Touch *earlier = &hazards->touches.items[at];
+        if (!earlier->changes && earlier->finish.lane == touch.finish.lane) {
+            *earlier = (Touch){touch.body, touch.finish, false, earlier->next};
+            return;
+        }
+    }
+    hazards->first_touch[tensor] = hazards->touches.count;
+    VEC_PUSH(hazards->scratch, hazards->touches, touch);
+}
+
+void hazards_note(Hazards *hazards, int32_t op, const Body *body, Wait finish) {
+    const Graph *graph = hazards->graph;
+    for (int32_t i = 0; i < graph->ops.items[op].access_count; i++) {
+        const Access *access = &graph->accesses.items[graph->ops.items[op].first_access + i];
+        if (access->mode == ACCESS_IN || changes_tensor(access))
+            note_touch(hazards, access->target, (Touch){body, finish, changes_tensor(access), NONE});
+    }
+}
