@@ -1,0 +1,132 @@
+"""The hooks and the device of docs/policies.md, against the real engine."""
+
+import json
+import re
+
+import pytest
+
+# `hog` needs 50 bytes more than there are. x is older; y is far cheaper to make.
+TRACE = {
+    "tensors": [
+        {"name": "w", "bytes": 7, "kind": "parameter"},
+        {"name": "x", "bytes": 400},
+        {"name": "y", "bytes": 100},
+        {"name": "empty"},
+    ],
+    "ops": [
+        {"name": "a", "time": 5, "layer": 3, "in": ["w"], "out": ["x"]},
+        {"name": "relu", "time": 1, "writes": ["x"]},
+        {"name": "b", "time": 2, "out": ["y", "empty"]},
+        {"name": "hog", "time": 1, "workspace": 100},
+        {"name": "use", "time": 1, "phase": "backward", "in": ["x", "y", "empty"]},
+    ],
+}
+
+
+@pytest.fixture
+def run(dryepoch, tmp_path):
+    """Runs TRACE under a policy with these hooks, or this whole source, and returns the summary."""
+
+    def run_policy(hooks, status=0, scenario=None, **settings):
+        source = hooks if hooks.startswith("return") else f'return {{ kind = "memory", {hooks} }}'
+        (tmp_path / "p.lua").write_text(source)
+        whole = {"trace": TRACE, "policies": {"memory": {"use": "p.lua", **settings}}, **(scenario or {})}
+        (tmp_path / "s.json").write_text(json.dumps(whole))
+        done = dryepoch("run", "s.json", "--json", cwd=tmp_path)
+        assert done.returncode == status, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    return run_policy
+
+
+def printed(summary):
+    return [line.replace("\t", " ") for line in summary["policy_printed"]]
+
+
+def test_the_example_of_the_manual(run, root):
+    example = re.search(r"```lua\n(.*?)```", (root / "docs/policies.md").read_text(), re.DOTALL)[1]
+    # By time for each byte, x goes (6/400 against 2/100); by time alone, y does.
+    assert run(example, budget=557)["step_time_s"] == 10 + 6
+    assert run(example, budget=557, weight=0)["step_time_s"] == 10 + 2
+
+
+def test_what_a_shortage_shows(run):
+    hooks = """on_shortage = function(device, missing)
+        print(missing, device:now(), device:step(), device:allocated(), device:capacity())
+        for tensor, bytes, last_used, cost in device:candidates() do print(tensor, bytes, last_used, cost) end
+        device:drop(1)
+        local x = device:tensor(1)
+        print(x.name, x.kind, x.layer, x.bytes, x.resident, x.droppable, x.last_used, x.cost, device:allocated())
+    end"""
+    assert printed(run(hooks, budget=557)) == [
+        "50 8.0 0 507 557",
+        "1 400 6.0 6.0",
+        "2 100 8.0 2.0",
+        "x activation 3 400 false false 6.0 6.0 107",
+    ]
+
+
+def test_the_order_of_the_hooks_and_what_they_see(run):
+    hooks = """on_start = function(device) print("start", device:allocated(), device:capacity()) end,
+    after_operator = function(device, op)
+        print(op.name, op.phase, op.layer, op.microbatch, op.duration)
+        if op.name == "hog" then device:drop(2) end
+    end,
+    on_step_end = function(device, step) print("end", step, device:now()) end"""
+    scenario = {"parallel": {"microbatches": 2}, "stragglers": [{"device": 0, "slowdown": 2}]}
+    summary = run(hooks, scenario=scenario)
+    operators = ["a forward 3 {} 10.0", "relu forward 0 {} 2.0", "b forward 0 {} 4.0", "hog forward 0 {} 2.0"]
+    passes = [line.format(microbatch) for microbatch in (0, 1) for line in [*operators, "use backward 0 {} 2.0"]]
+    assert printed(summary) == ["start 7 inf", *passes, "end 0 48.0"]
+    assert (summary["hook_calls"], summary["devices"][0]["recomputations"]) == (11, 2)
+
+
+def test_each_device_has_its_own_table(run):
+    hooks = """on_start = function(device) device.steps = 10 * device.id end,
+    on_step_end = function(device) device.steps = device.steps + 1; print(device.id, device.steps) end"""
+    summary = run(hooks, scenario={"steps": 2, "cluster": {"nodes": [{"gpus": 2}]}})
+    assert sorted(printed(summary)) == ["0 1", "0 2", "1 11", "1 12"]
+
+
+def test_every_decision_is_paid_for_inside_a_step(run):
+    # The call at a step's end is paid for in the next.
+    hooks = "after_operator = function() end, on_step_end = function() end"
+    summary = run(hooks, scenario={"steps": 3}, decision_cost=1)
+    assert summary["steps_s"] == [10 + 5, 10 + 6, 10 + 6]
+    assert summary["total_time_s"] == 47
+
+
+def test_a_policy_that_drops_nothing_is_out_of_memory(run):
+    summary = run("on_shortage = function() end", status=3, budget=557)
+    assert (summary["shortage"]["op"], summary["hook_calls"]) == ("hog", 1)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("device:drop(0)", 'cannot drop "w": it cannot be recomputed'),
+        ("pcall(device.drop, device, 0)", 'cannot drop "w"'),
+        ("device:drop(3)", "it has no bytes"),
+        ("device:drop(2); device:drop(2)", "it is not in memory"),
+        ("device:drop(4)", "no tensor's id"),
+        ("device:drop(nil)", "no tensor's id"),
+        ("device.drop(1)", "with a colon"),
+        ("return 1", "the hook returned a value"),
+    ],
+)
+def test_a_bad_decision_fails_the_run(run, body, message):
+    said = run(f"on_shortage = function(device) {body} end", status=1, budget=557)["message"]
+    assert "p.lua:1:" in said
+    assert message in said
+    assert "(in on_shortage, on device 0, at 8 s)" in said
+
+
+def test_an_operators_own_tensors_cannot_be_dropped_for_it(run):
+    trace = {**TRACE, "ops": [*TRACE["ops"][:3], {**TRACE["ops"][3], "in": ["x"]}, TRACE["ops"][4]]}
+    summary = run("on_shortage = function(device) device:drop(1) end", 1, {"trace": trace}, budget=557)
+    assert "an operator is using it" in summary["message"]
+
+
+def test_another_devices_table_is_refused(run):
+    hooks = "on_start = function(device) FIRST = rawget(_G, 'FIRST') or device; FIRST:now() end"
+    assert "another device's table" in run(hooks, 1, {"cluster": {"nodes": [{"gpus": 2}]}})["message"]
