@@ -79,6 +79,7 @@ Status profile_convert(Arena *arena, Profile *profile, Execution *execution, int
     conversion.kept_names.items = indices_new(conversion.scratch, conversion.kept_names.count);
     describe_device(&conversion);
     launches_link(&conversion);
+    clock_skew_correct(&conversion);
     checkpoints_hide_inputs(&conversion);
     operators_find(&conversion);
     steps_find(&conversion);

@@ -57,6 +57,8 @@ Status profile_convert(Arena *arena, Profile *profile, Execution *execution, int
 
 // launches.c: sorts the events, and gives device work its call.
 void launches_link(Conversion *conversion);
+// clock_skew.c
+void clock_skew_correct(Conversion *conversion);
 // checkpoints.c
 void checkpoints_hide_inputs(Conversion *conversion);
 // operators.c

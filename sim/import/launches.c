@@ -160,6 +160,13 @@ static void detect_blocking_launches(const Conversion *conversion) {
                                     "the simulation too. A job without that setting is faster.");
 }
 
+// With no launch at all, nothing says which operator or step a kernel belongs to.
+static void forget_host(const Conversion *conversion) {
+    conversion->profile->spans.count = conversion->profile->calls.count = 0;
+    trace_remark(conversion->trace, "The profile shows no launches, so all of it counts as one step, and the pauses "
+                                    "between its kernels stay as recorded.");
+}
+
 void launches_link(Conversion *conversion) {
     Profile *profile = conversion->profile;
     VEC_SORT(profile->spans, spans_by_nesting);
@@ -195,6 +202,8 @@ void launches_link(Conversion *conversion) {
         work->next_of_call = profile->calls.items[work->call].first_work;
         profile->calls.items[work->call].first_work = starts.items[i].work;
     }
+    if (starts.count == 0 && !conversion->rank->on_cpu)
+        forget_host(conversion);
     arena_child_free(scratch);
     detect_blocking_launches(conversion);
 }

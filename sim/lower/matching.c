@@ -24,9 +24,8 @@ static void add_occurrence(Matching *matching, int32_t rank, Occurrence occurren
         bool sends = transfer->collective == COLLECTIVE_SEND;
         key = hash_mix(key + 1 + (uint64_t)(sends ? idmap_pair(own, transfer->peer) : idmap_pair(transfer->peer, own)));
     }
-    // A batch of sends and receives is one kernel of no known kind, which only some of the group take part in.
-    if (transfer->collective == COLLECTIVE_OTHER && occurrence.start_ns != NONE)
-        key = hash_mix(key + 2);
+    if (occurrence.start_ns != NONE && has_unknown_partners(transfer))
+        key = hash_mix(~hash_mix((uint64_t)transfer->group));
     int32_t index = idmap_get(&matching->channel_by_key, (int64_t)key);
     if (index == NONE || !matching->channels.items) {
         index = matching->channels.count;
@@ -207,9 +206,8 @@ static Status match_channel(Matching *matching, const Channel *channel, Error *e
     int32_t fitting = 0;
     for (int32_t position = 0; position < positions; position++)
         fitting += mismatch(matching, channel, position) == NULL;
-    bool is_in_order =
-        !matching->is_timed || fitting > positions - fitting ||
-        occurrence_at(&channel->members.items[channel->longest], 0)->transfer.collective != COLLECTIVE_OTHER;
+    bool is_in_order = !matching->is_timed || fitting > positions - fitting ||
+                       !has_unknown_partners(&channel->members.items[0].occurrences.items[0].transfer);
     for (int32_t position = 0; is_in_order && position < positions; position++)
         TRY(match_position(matching, channel, position, error));
     return match_rest_by_time(matching, channel, error);

@@ -39,6 +39,12 @@ typedef struct {
 // matching_clocks.c: sets each member's shift, and each rank's clock offset.
 void matching_align_clocks(const Matching *matching);
 
+// Only some of its group take part in it. A batch of sends and receives is one kernel of no known kind.
+static inline bool has_unknown_partners(const Transfer *transfer) {
+    return transfer->collective == COLLECTIVE_OTHER ||
+           (collective_is_point_to_point(transfer->collective) && transfer->peer == NONE);
+}
+
 static inline bool transfers_are_alike(const Transfer *a, const Transfer *b) {
     return a->collective == b->collective ||
            (collective_is_point_to_point(a->collective) && collective_is_point_to_point(b->collective));

@@ -82,13 +82,13 @@ static void align_channel(const Matching *matching, Channel *channel, int32_t *c
 }
 
 // A send may end long before its receive, and the nth batches of sends and receives need not be partners.
-typedef enum { TRUST_COLLECTIVE, TRUST_SEND, TRUST_UNKNOWN_KIND, TRUST_COUNT } Trust;
+typedef enum { TRUST_COLLECTIVE, TRUST_SEND, TRUST_UNKNOWN_PARTNERS, TRUST_COUNT } Trust;
 
 static Trust trust_in(const Channel *channel) {
-    CollectiveKind kind = channel->members.items[0].occurrences.items[0].transfer.collective;
-    return kind == COLLECTIVE_OTHER             ? TRUST_UNKNOWN_KIND
-           : collective_is_point_to_point(kind) ? TRUST_SEND
-                                                : TRUST_COLLECTIVE;
+    const Transfer *transfer = &channel->members.items[0].occurrences.items[0].transfer;
+    if (has_unknown_partners(transfer))
+        return TRUST_UNKNOWN_PARTNERS;
+    return collective_is_point_to_point(transfer->collective) ? TRUST_SEND : TRUST_COLLECTIVE;
 }
 
 void matching_align_clocks(const Matching *matching) {

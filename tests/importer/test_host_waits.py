@@ -41,7 +41,8 @@ def test_a_launch_that_waits_for_a_full_queue_is_not_work(user, profile, view):
 
 @pytest.mark.parametrize("has_records", [False, True])
 @pytest.mark.parametrize(
-    ("call", "awaited_end"), [("cudaDeviceSynchronize", 900), ("cudaStreamSynchronize", 535), ("cudaEventSynchronize", 535)]
+    ("call", "awaited_end"),
+    [("cudaDeviceSynchronize", 900), ("cudaStreamSynchronize", 535), ("cudaEventSynchronize", 535)],
 )
 def test_a_sync_waits_for_its_own_target(user, profile, view, call, awaited_end, has_records):
     profile.work(profile.call("cudaMemcpyAsync", 0), 15, 900, "Memcpy HtoD (Pinned -> Device)", stream=9)
@@ -91,6 +92,17 @@ def test_a_synchronous_copy_waits_for_its_stream(user, profile, view, call, copy
     profile.step(0, 1225)
     assert user.step_us(profile, view=view) == 1225
     assert user.step_us(profile, view=view, speed=2) == 515 + copy_us + 10 + 100
+
+
+@pytest.mark.parametrize("skew", [-5000, 5000])
+def test_a_gpu_clock_that_is_off_hides_no_wait(user, profile, view, skew):
+    for at in (0, 2000):
+        profile.launch(at, at + 15 + skew, at + 1015 + skew)
+        profile.call("cudaDeviceSynchronize", at + 20, at + 1025)
+    profile.step(0, 4000)
+    assert user.step_us(profile, view=view) == 4000
+    assert user.step_us(profile, view=view, speed=2) == 3000
+    assert any("clock" in note for note in user.info(profile)["notes"])
 
 
 def test_a_pinned_copy_does_not_hold_the_host(user, profile, view):

@@ -9,7 +9,27 @@ import pytest
 
 ROUNDS = int(os.environ.get("MUTATIONS", "6"))
 FIRST_SEED = int(os.environ.get("MUTATION_SEED", "0"))
-EXTREMES = [0, -1, 1, 2**31 - 1, 2**31, 2**53, 2**62, -(2**62), 1e-9, 1e7, 1e11, 9e13, 1e300, "", "x", None, [], {}, True]
+EXTREMES = [
+    0,
+    -1,
+    1,
+    2**31 - 1,
+    2**31,
+    2**53,
+    2**62,
+    -(2**62),
+    1e-9,
+    1e7,
+    1e11,
+    9e13,
+    1e300,
+    "",
+    "x",
+    None,
+    [],
+    {},
+    True,
+]
 WHAT_IFS = [
     "seed=1",
     'cluster={"nodes": [{"gpus": 2, "gpu": {"speed": 3}, "link": {"bandwidth": "1GB/s"}}]}',
@@ -80,6 +100,7 @@ def check(dryepoch, *arguments):
     """Returns whether the command gave an answer."""
     done = dryepoch(*arguments, "--json", timeout=30)
     assert done.returncode != 1, done.stdout
+    assert "deadlock" not in done.stdout.lower()
     return json.loads(done.stdout)["status"] == "ok"
 
 

@@ -112,21 +112,23 @@ def test_a_groups_collectives_match_across_streams(user, record):
     assert "could not be matched" not in notes(user.run(*ranks))
 
 
-def test_a_send_names_its_peer_in_the_whole_job(user, record, view):
+@pytest.mark.parametrize("peers", [(3, 1), (None, None)])
+def test_a_send_meets_its_receive_with_or_without_its_peers_rank_in_the_job(user, record, view, peers):
     sender, receiver = (record(rank=rank, world_size=4) for rank in (1, 3))
     group = {"group": "5", "Process Group Ranks": "[1, 3]"}
     sender.launch(0, 15, 1015)
-    sender.collective(20, 1015, 1515, "send", **group, **{"Dst Rank": 3})
-    receiver.collective(0, 15, 1515, "recv", stream=7, **group, **{"Src Rank": 1})
+    sender.collective(20, 1015, 1515, "send", **group, **{"Dst Rank": peers[0]})
+    receiver.collective(0, 15, 1515, "recv", stream=7, **group, **{"Src Rank": peers[1]})
     receiver.launch(20, 1515, 2515)
     assert user.span_us(sender, receiver, view=view, stragglers=SLOW_FIRST) == near(3000 + 500 + 1000)
 
 
-def test_a_pipelines_batched_sends_match_by_their_ends(user, record, view):
+@pytest.mark.parametrize("group", ["0", ""])
+def test_a_pipelines_batched_sends_match_by_their_ends(user, record, view, group):
     stages = [record(rank=rank, world_size=3) for rank in range(3)]
     batch = {"name": "ncclDevKernel_SendRecv", "op": "c10d::send"}
     for rank, stage in enumerate(stages):
-        stage.collective(0, 15, 115, size=3, stream=7)
+        stage.collective(0, 15, 115, group=group, size=3, stream=7)
         ready = 115 + 1100 * rank
         if rank > 0:
             stage.launch(20, 115, ready, **batch)

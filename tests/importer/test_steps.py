@@ -37,7 +37,12 @@ def reduced_bytes(user, *files):
     return round(user.run(*files, node={"gpus": 2, "link": {"bandwidth": 1}})["step_time_s"])
 
 
-ONE_STEP = [("aten::linear", "forward"), ("aten::mm", "backward"), ("aten::detach", "backward"), ("aten::add_", "update")]
+ONE_STEP = [
+    ("aten::linear", "forward"),
+    ("aten::mm", "backward"),
+    ("aten::detach", "backward"),
+    ("aten::add_", "update"),
+]
 
 
 def test_phases_and_batch(user, profile):

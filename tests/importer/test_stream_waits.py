@@ -61,11 +61,14 @@ def test_a_kernel_whose_launch_is_missing_follows_the_call_before(user, profile,
     assert user.span_us(profile, view=view, speed=0.05) == pytest.approx(3 * 2000, abs=2)
 
 
-def test_a_profile_of_kernels_alone_replays(user, profile):
+def test_a_profile_with_no_launches_is_one_step_of_all_its_kernels(user, profile):
+    profile.span("aten::mm", 0, 10)
+    profile.step(0, 20)
     profile.work(1, 0, 1000)
     profile.work(2, 1000, 3000)
-    assert user.span_us(profile) == 3000
-    assert user.span_us(profile, speed=2) == 1500
+    assert user.step_us(profile) == 3000
+    assert user.step_us(profile, speed=2) == 1500
+    assert "no launches" in user.info(profile)["notes"][0]
 
 
 def test_one_graph_launch_owns_kernels_on_several_streams(user, profile, view):

@@ -8,7 +8,7 @@ import pytest
 
 TRACE = {
     "rank": 0,
-    "device": "G\u00e9 \"1\"",
+    "device": 'G\u00e9 "1"',
     "batch": 4,
     "remarks": [{"text": "Made up."}],
     "tensors": [
