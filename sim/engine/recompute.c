@@ -72,6 +72,7 @@ void recompute_start(Engine *engine, const LaneRun *lane) {
     Decision decision = {engine->now_ns,     device->index, engine_step(engine),
                          DECISION_RECOMPUTE, tensor,        lane_next_task(lane)->name};
     device->outcome->recomputations++;
+    device->host_owed_ns += (double)device->program->relaunch_ns;
     OBSERVE(engine, on_decision, &decision);
 }
 

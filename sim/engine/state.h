@@ -100,7 +100,8 @@ struct DeviceRun {
     Spell *spells;
     double slowdown;
     int32_t collectives_running, launches_queued;
-    int64_t owed_ns; // for decisions
+    int64_t owed_ns;     // for decisions
+    double host_owed_ns; // for launching recomputations
     Memory memory;
     // Accounting:
     int32_t lanes_in_part[PART_COUNT], busy_lanes;

@@ -20,6 +20,13 @@ static double compute_work_ns(const Engine *engine, const LaneRun *lane) {
     return work_ns * random_draw(key, &(Distribution){DISTRIBUTION_LOGNORMAL, 1, disturbances->jitter});
 }
 
+// The host pays for recomputations with its next launch, which costs nothing while it is far enough ahead.
+static double take_host_work_ns(const LaneRun *lane) {
+    double work_ns = (double)lane->task->work_ns + lane->device->host_owed_ns;
+    lane->device->host_owed_ns = 0;
+    return work_ns;
+}
+
 void tasks_update_rates(Engine *engine, DeviceRun *device) {
     double rate = compute_rate(device);
     for (int32_t i = 0; i < device->program->lanes.count; i++) {
@@ -55,7 +62,7 @@ Status task_start(Engine *engine, LaneRun *lane, const Task *task, Error *error)
             account_open_step(engine);
         return task_finish(engine, lane, lane->start_ns, error);
     case TASK_HOST:
-        return work(engine, lane, (double)task->work_ns, lane->device->hardware->host_speed, error);
+        return work(engine, lane, take_host_work_ns(lane), lane->device->hardware->host_speed, error);
     case TASK_COMPUTE:
         account_lane(engine, lane, lane->recomputing ? PART_MEMORY : PART_COMPUTE, !(task->flags & TASK_UNRECORDED));
         return work(engine, lane, compute_work_ns(engine, lane), compute_rate(lane->device), error);

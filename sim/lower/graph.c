@@ -2,6 +2,7 @@
 // collectives may run beside them.
 #include <math.h>
 
+#include "base/stats.h"
 #include "lower/buckets.h"
 #include "lower/hazards.h"
 #include "lower/lifetimes.h"
@@ -248,6 +249,16 @@ static Status add_round(Building *building, int32_t first_op, int32_t end_op, in
     return STATUS_OK;
 }
 
+// An operator's own host time may hold anything that came before it, such as loading data, so the median stands in.
+static int64_t typical_launch_ns(Arena *scratch, const Graph *graph) {
+    Samples times_ns = {0};
+    for (int32_t i = 0; i < graph->ops.count; i++) {
+        if (graph->ops.items[i].kind == OP_COMPUTE)
+            VEC_PUSH(scratch, times_ns, (double)graph->ops.items[i].host_ns);
+    }
+    return llround(samples_quantile(&times_ns, 0.5, 0));
+}
+
 Status lower_graph(Lowering *lowering, int32_t rank, IntVec steps, Program *program, Error *error) {
     const Rank *recorded = &lowering->trace->ranks.items[rank];
     const Graph *graph = &recorded->graph;
@@ -257,6 +268,7 @@ Status lower_graph(Lowering *lowering, int32_t rank, IntVec steps, Program *prog
                       lowering_microbatch(lowering, rank), program, &building.lifetimes, error));
     building.hazards = hazards_new(lowering->arena, lowering->scratch, graph);
     add_lanes(&building);
+    program->relaunch_ns = typical_launch_ns(lowering->scratch, graph);
     int64_t bucket_bytes = 0;
     for (int32_t i = 0, end_op = 0; i < steps.count; i++) {
         int32_t first_op = end_op;

@@ -32,7 +32,7 @@ def test_rotation_by_steps(simulate, op):
 
 
 def test_rotation_by_time(simulate, op):
-    # Turns of 4 from 1, each of which costs 2. Device 0 has 1-5 and, with 1 left, 13-17; device 1 has 5-9; device 2 9-13.
+    # Turns of 4 from 1, each of which costs 2. The third ends at 13, when device 0 is slowed again with 1 left.
     stragglers = [{"kind": "rotating", "every": "4ms", "from": "1ms", "slowdown": 2}]
     answer = simulate([op("a", 12)], node={"gpus": 3}, stragglers=stragglers)
     assert [answer.spans("a", device) for device in range(3)] == [[(0, 15)], [(0, 14)], [(0, 14)]]

@@ -43,9 +43,9 @@ static IntVec random_members(Arena *arena, Dice *dice, const Cluster *cluster, i
     int32_t first = roll(dice, 0, devices - 1);
     int32_t count = roll(dice, 2, MIN(most, devices));
     int32_t stride = roll(dice, 1, (devices - 1) / (count - 1));
-    IntVec members = {0};
+    IntVec members = {ARENA_NEW(arena, int32_t, count), count, count};
     for (int32_t i = 0; i < count; i++)
-        VEC_PUSH(arena, members, (first + i * stride) % devices);
+        members.items[i] = (first + i * stride) % devices;
     return members;
 }
 

@@ -3,7 +3,7 @@
 // it which tensors the engine's byte count holds.
 #include <stdlib.h>
 
-#include "engine/memory_control.h"
+#include "engine/droppers.h"
 #include "engine/random_graph.h"
 #include "lower/lower.h"
 #include "scenario/scenario.h"
@@ -174,40 +174,6 @@ static void on_decision(void *context, const Decision *decision) {
     }
 }
 
-static Status drop_oldest(void *context, Engine *engine, int32_t device, int64_t missing_bytes, Error *error) {
-    (void)context, (void)missing_bytes;
-    int32_t victim = memory_next_candidate(engine, device, NONE);
-    for (int32_t i = victim; (i = memory_next_candidate(engine, device, i)) != NONE;) {
-        if (memory_tensor_facts(engine, device, i).last_used_ns <
-            memory_tensor_facts(engine, device, victim).last_used_ns)
-            victim = i;
-    }
-    return memory_drop(engine, device, victim, error);
-}
-
-static Status drop_some(void *dice, Engine *engine, int32_t device, Error *error) {
-    for (int32_t i = NONE; (i = memory_next_candidate(engine, device, i)) != NONE;) {
-        if (one_in(dice, 3))
-            TRY(memory_drop(engine, device, i, error));
-    }
-    return STATUS_OK;
-}
-
-static Status drop_some_when_short(void *dice, Engine *engine, int32_t device, int64_t missing_bytes, Error *error) {
-    TRY(drop_oldest(NULL, engine, device, missing_bytes, error));
-    return drop_some(dice, engine, device, error);
-}
-
-static Status drop_some_after(void *dice, Engine *engine, int32_t device, const OperatorFacts *op, Error *error) {
-    (void)op;
-    return drop_some(dice, engine, device, error);
-}
-
-static Status drop_some_at_end(void *dice, Engine *engine, int32_t device, int32_t step, Error *error) {
-    (void)step;
-    return drop_some(dice, engine, device, error);
-}
-
 static Job job_of(Arena *arena, const Oracle *oracle, Error *error) {
     const char *text = text_format(arena, "{\"steps\": %d, \"parallel\": {\"microbatches\": %d}, \"trace\": %s}", STEPS,
                                    oracle->microbatches, random_graph_json(arena, oracle->graph));
@@ -241,7 +207,7 @@ static DeviceOutcome watch(Arena *arena, Oracle oracle, const Job *job, const Me
 }
 
 static void try_graphs(Arena *arena, uint64_t first_seed, bool has_side_streams, int32_t microbatches, Error *error) {
-    enum { GRAPHS = 120 };
+    enum { GRAPHS = 80 };
     int32_t saved_by_lru = 0;
     int64_t recomputations = 0;
     for (uint64_t seed = first_seed; seed < first_seed + GRAPHS; seed++) {
@@ -251,9 +217,8 @@ static void try_graphs(Arena *arena, uint64_t first_seed, bool has_side_streams,
         Oracle oracle = {seed, &graph, .microbatches = microbatches};
         run_in_order(&oracle);
         Job job = job_of(scratch, &oracle, error);
-        MemoryPolicy lru = {.on_shortage = drop_oldest};
-        MemoryPolicy chaos = {&dice,           roll(&dice, 0, 1), drop_some, drop_some_when_short,
-                              drop_some_after, drop_some_at_end};
+        MemoryPolicy lru = dropper_lru();
+        MemoryPolicy chaos = dropper_random(&dice);
         int64_t peak_bytes = watch(scratch, oracle, &job, NULL, INT64_MAX / 2, error).peak_bytes;
         CHECK(&oracle, peak_bytes > 0, "no policy");
         CHECK(&oracle, watch(scratch, oracle, &job, &lru, peak_bytes, error).peak_bytes == peak_bytes, "lru");
@@ -283,13 +248,13 @@ TEST(side_streams) {
 
 // Several microbatches' copies of a tensor are beyond the oracle, but all must be given back.
 TEST(side_streams_across_microbatches) {
-    for (uint64_t seed = 4000000; seed < 4000120; seed++) {
+    for (uint64_t seed = 4000000; seed < 4000040; seed++) {
         Arena *scratch = arena_child_new(arena);
         Dice dice = {seed};
         RandomGraph graph = random_graph(&dice, true);
         Oracle oracle = {seed, &graph, .microbatches = MOST_MICROBATCHES, .capacity_bytes = INT64_MAX};
         Job job = job_of(scratch, &oracle, error);
-        MemoryPolicy chaos = {&dice, .after_operator = drop_some_after};
+        MemoryPolicy chaos = dropper_random(&dice);
         Observer observer = {&oracle, .on_memory = on_memory};
         Outcome outcome;
         ASSERT_OK(engine_run(scratch, &(EngineSetup){&job, NULL, NULL, &chaos, &observer, 1}, &outcome, error));

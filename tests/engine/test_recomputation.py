@@ -120,6 +120,16 @@ def test_each_decision_costs_host_time(simulate, op, hog):
     assert answer.summary["hook_calls"] == 2
 
 
+def test_the_host_launches_each_recomputation(simulate, op, hog):
+    def step(launch):
+        ops = [op("a", 1, out="x"), hog(10), op("use", 1, "x"), op("b", 1), op("c", 1)]
+        return simulate([described | {"host_time": launch} for described in ops], {"x": 10}, **lru(10)).steps
+
+    # A slow host makes six launches before the last operator; a fast one hides all but its first.
+    assert step("10ms") == [6 * 10 + 1]
+    assert step("0.5ms") == [0.5 + 6]
+
+
 def test_thrashing_is_stopped(simulate, op):
     # A block's input does not fit beside its `wide`, so it is made twice, and so is all before it.
     ops = [op("f", 1, out="x0")]
