@@ -96,12 +96,12 @@ static int64_t read_id(ProfileReading *reading, const cJSON *json) {
 }
 
 static int32_t small_argument(const Event *event, const char *key) {
-    int64_t value = json_integer(cJSON_GetObjectItem(event->arguments, key), NONE);
+    int64_t value = integer_member(event->arguments, key, NONE);
     return value < 0 ? NONE : (int32_t)(value % INT32_MAX);
 }
 
 static int64_t argument(const Event *event, const char *key, int64_t otherwise) {
-    return json_integer(cJSON_GetObjectItem(event->arguments, key), otherwise);
+    return integer_member(event->arguments, key, otherwise);
 }
 
 static int32_t find_track(ProfileReading *reading, bool is_stream, int64_t owner, int64_t id) {

@@ -1,6 +1,7 @@
 // Reads a profiler file one event at a time.
 #include "base/units.h"
 #include "import/profile_events.h"
+#include "import/vocabulary.h"
 
 // Arrows from launches to kernels are a third of the events, and say nothing that correlations do not.
 static bool is_arrow(const char *members) {
@@ -28,17 +29,17 @@ static Status read_events(ProfileReading *reading, Error *error) {
 
 static void read_header(Profile *profile, const char *key, const cJSON *value) {
     if (text_equal(key, "distributedInfo")) {
-        int64_t rank = json_integer(cJSON_GetObjectItem(value, "rank"), NONE);
-        int64_t size = json_integer(cJSON_GetObjectItem(value, "world_size"), 0);
+        int64_t rank = integer_member(value, "rank", NONE);
+        int64_t size = integer_member(value, "world_size", 0);
         profile->rank = rank >= 0 && rank < MAX_RANKS ? (int32_t)rank : NONE;
         profile->world_size = size > 0 && size <= MAX_RANKS ? (int32_t)size : 0;
     }
     for (const cJSON *gpu = value->child; text_equal(key, "deviceProperties") && gpu; gpu = gpu->next) {
-        int64_t bytes = json_integer(cJSON_GetObjectItem(gpu, "totalGlobalMem"), UNKNOWN_BYTES);
+        int64_t bytes = integer_member(gpu, "totalGlobalMem", UNKNOWN_BYTES);
         VEC_PUSH(profile->arena, profile->gpus,
                  (GpuProperties){names_intern(profile->names, json_text_or(gpu, "name", "")),
                                  bytes > 0 && (double)bytes <= MAX_BYTES ? bytes : UNKNOWN_BYTES,
-                                 json_integer(cJSON_GetObjectItem(gpu, "id"), NONE)});
+                                 integer_member(gpu, "id", NONE)});
     }
 }
 

@@ -1,6 +1,7 @@
 #include "import/vocabulary.h"
 
 #include <ctype.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "base/units.h"
@@ -136,6 +137,15 @@ CollectiveKind collective_kind(const char *text) {
     return COLLECTIVE_OTHER;
 }
 
+int64_t integer_member(const cJSON *object, const char *key, int64_t otherwise) {
+    const cJSON *member = cJSON_GetObjectItem(object, key);
+    if (!cJSON_IsString(member))
+        return json_integer(member, otherwise);
+    char *end = NULL;
+    const cJSON number = {.type = cJSON_Number, .valuedouble = strtod(member->valuestring, &end)};
+    return end > member->valuestring && !*end ? json_integer(&number, otherwise) : otherwise;
+}
+
 // Both of PyTorch's spellings: C++ types, and scalar types.
 int32_t dtype_bytes(const char *name) {
     static const struct {
@@ -177,19 +187,19 @@ bool transfer_from_arguments(Names *names, const cJSON *arguments, Transfer *tra
     *transfer = NO_TRANSFER;
     transfer->collective = collective_kind(name);
     transfer->group = names_intern(names, json_text_or(arguments, "Process Group Name", ""));
-    double elements =
-        MAX(json_number_or(arguments, "In msg nelems", -1), json_number_or(arguments, "Out msg nelems", -1));
+    double elements = MAX((double)integer_member(arguments, "In msg nelems", -1),
+                          (double)integer_member(arguments, "Out msg nelems", -1));
     double bytes = elements * dtype_bytes(json_text_or(arguments, "dtype", ""));
     if (elements == 0 || (bytes > 0 && bytes <= MAX_BYTES))
         transfer->bytes = (int64_t)bytes;
-    int64_t size = json_integer(cJSON_GetObjectItem(arguments, "Group size"), 0);
+    int64_t size = integer_member(arguments, "Group size", 0);
     if (!collective_is_point_to_point(transfer->collective)) {
         transfer->group_size = size > 0 && size <= MAX_RANKS ? (int32_t)size : 0;
         return true;
     }
     const char *key = transfer->collective == COLLECTIVE_SEND ? "Dst Rank" : "Src Rank";
     // PyTorch gives the peer's rank in the whole job, not in the group.
-    int64_t peer = json_integer(cJSON_GetObjectItem(arguments, key), NONE);
+    int64_t peer = integer_member(arguments, key, NONE);
     transfer->peer = peer >= 0 && peer < MAX_RANKS ? (int32_t)peer : NONE;
     return true;
 }

@@ -25,6 +25,9 @@ ActivityKind copy_kind(const char *name);
 // From any text that names one: a kernel, an annotation, an argument.
 CollectiveKind collective_kind(const char *text);
 
+// A member that is a whole number, also if it is in quotes; or `otherwise`.
+int64_t integer_member(const cJSON *object, const char *key, int64_t otherwise);
+
 // 0 if the type is not known.
 int32_t dtype_bytes(const char *name);
 // Of input `index`, in the JSON text of an operator's input shapes. Both are 0 if it is no tensor or has no dimensions.

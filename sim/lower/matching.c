@@ -112,7 +112,27 @@ static const char *mismatch(const Matching *matching, const Channel *channel, in
     return matching->is_timed && last_start_ns > first_end_ns + OVERLAP_TOLERANCE_NS ? "does not overlap" : NULL;
 }
 
+// Accumulation repeats the passes, but neither the update nor the backward pass's all-reduces.
+static bool repeats(const Lowering *lowering, const Part *part) {
+    const Op *op = &lowering->trace->ranks.items[part->rank].graph.ops.items[part->occurrence->row];
+    return op->phase == PHASE_FORWARD ||
+           (op->phase == PHASE_BACKWARD && op->transfer.collective != COLLECTIVE_ALL_REDUCE);
+}
+
+static Status check_repeatable(const Lowering *lowering, const Part *parts, int32_t count, Error *error) {
+    const Rank *ranks = lowering->trace->ranks.items;
+    for (int32_t i = 1; i < count && lowering->plan->parallel.microbatches > 1; i++) {
+        if (repeats(lowering, &parts[i]) != repeats(lowering, parts))
+            return FAIL(error, STATUS_BAD_INPUT,
+                        "ranks %d and %d have %.80s in different phases, so microbatches would repeat it on one only; "
+                        "leave \"parallel.microbatches\" at 1",
+                        ranks[parts->rank].rank, ranks[parts[i].rank].rank, parts->occurrence->name);
+    }
+    return STATUS_OK;
+}
+
 static Status add_meeting(Lowering *lowering, const Part *parts, int32_t count, bool complete, Error *error) {
+    TRY(check_repeatable(lowering, parts, count, error));
     const Occurrence *first = parts[0].occurrence;
     Meeting meeting = {first->name, first->transfer, {0}, first->duration_ns, first->origin, complete};
     bool receiver_is_first = count == 2 && first->transfer.collective == COLLECTIVE_RECEIVE;

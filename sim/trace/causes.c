@@ -132,7 +132,7 @@ Causes causes_find(Arena *arena, const Rank *rank) {
                      .tracks = ARENA_NEW(scratch, TrackState, timeline->tracks.count + 1),
                      .node_of = indices_new(scratch, timeline->activities.count),
                      .first_work = indices_new(scratch, timeline->activities.count),
-                     .captured = indices_new(scratch, timeline->activities.count),
+                     .captures = ARENA_NEW(scratch, Capture, timeline->activities.count),
                      .launches_collective = ARENA_NEW(scratch, bool, rank->graph.ops.count),
                      .last_turn = NONE};
     for (int32_t track = 0; track < timeline->tracks.count; track++) {

@@ -96,7 +96,8 @@ static void add_sync(Sleuth *sleuth, int32_t index, int64_t ready_ns) {
             sleuth_await_pending(sleuth, stream, activity_end_ns(call));
     } else if (call->kind == ACTIVITY_EVENT_SYNC) {
         int32_t record = call->call != NONE ? call->call : thread->last_record;
-        suspect_if_ended(sleuth, record == NONE ? NONE : sleuth->captured[record], call);
+        for (int32_t i = 0; record != NONE && i < sleuth->captures[record].count; i++)
+            suspect_if_ended(sleuth, sleuth->captured.items[sleuth->captures[record].first + i], call);
     } else {
         for (int32_t i = 0; i < sleuth->streams.count; i++)
             suspect_if_ended(sleuth, sleuth_last_node(sleuth, sleuth->streams.items[i]), call);
@@ -122,16 +123,38 @@ void sleuth_add_return(Sleuth *sleuth, int32_t activity) {
     sleuth_add_node(sleuth, activity, call->track, 0, start_ns, activity_end_ns(call));
 }
 
+// An event follows its stream's last work, and all that the stream has been told to wait for since.
+static Capture capture(Sleuth *sleuth, int32_t stream) {
+    int32_t first = sleuth->captured.count;
+    if (sleuth_last_node(sleuth, stream) != NONE)
+        VEC_PUSH(sleuth->scratch, sleuth->captured, sleuth_last_node(sleuth, stream));
+    for (int32_t i = 0; stream != NONE && i < sleuth->tracks[stream].awaited.count; i++)
+        VEC_PUSH(sleuth->scratch, sleuth->captured, sleuth->tracks[stream].awaited.items[i]);
+    return (Capture){first, sleuth->captured.count - first};
+}
+
+// The latest node of each stream stands for the earlier ones.
+static void await_node(Sleuth *sleuth, IntVec *awaited, int32_t node) {
+    for (int32_t i = 0; i < awaited->count; i++) {
+        if (sleuth_node(sleuth, awaited->items[i])->track == sleuth_node(sleuth, node)->track) {
+            awaited->items[i] = MAX(awaited->items[i], node);
+            return;
+        }
+    }
+    VEC_PUSH(sleuth->scratch, *awaited, node);
+}
+
 static void note_event(Sleuth *sleuth, int32_t index) {
     const Activity *call = &sleuth->activities[index];
     TrackState *thread = &sleuth->tracks[call->track];
     int32_t stream = call->stream != NONE ? call->stream : thread->current_stream;
     if (call->kind == ACTIVITY_EVENT_RECORD) {
-        sleuth->captured[index] = sleuth_last_node(sleuth, stream);
+        sleuth->captures[index] = capture(sleuth, stream);
         thread->last_record = index;
     } else if (call->call != NONE && call->stream != NONE) {
-        if (sleuth->captured[call->call] != NONE)
-            VEC_PUSH(sleuth->scratch, sleuth->tracks[stream].awaited, sleuth->captured[call->call]);
+        Capture event = sleuth->captures[call->call];
+        for (int32_t i = 0; i < event.count; i++)
+            await_node(sleuth, &sleuth->tracks[stream].awaited, sleuth->captured.items[event.first + i]);
     } else if (stream != NONE && (call->op == NONE || !sleuth->launches_collective[call->op])) {
         // Inside a collective's own operator, the wait is that of its stream for the computation.
         sleuth->tracks[stream].guessed_waits++;

@@ -29,6 +29,11 @@ typedef struct {
     int64_t usual_lag_ns;
 } Suspect;
 
+// The nodes that an event follows: a stretch of `captured`.
+typedef struct {
+    int32_t first, count;
+} Capture;
+
 typedef struct {
     Arena *arena, *scratch;
     const Rank *rank;
@@ -37,9 +42,10 @@ typedef struct {
     Causes found;
     TrackState *tracks;
     IntVec streams;
-    int32_t *node_of;          // each activity's first node
-    int32_t *first_work;       // of each call: the activity that it launched first
-    int32_t *captured;         // of each event record: the node that the event follows
+    int32_t *node_of;    // each activity's first node
+    int32_t *first_work; // of each call: the activity that it launched first
+    Capture *captures;   // of each event record
+    IntVec captured;
     bool *launches_collective; // of each operator
     bool has_unknown_waits;
     IntVec device_nodes;

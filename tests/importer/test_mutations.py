@@ -79,6 +79,8 @@ def slots_in(value):
 def mutate(chance, document):
     slots = list(slots_in(document))
     rows = [(owner, key) for owner, key in slots if isinstance(owner, list) and isinstance(owner[key], dict)]
+    if not rows:
+        return
     owner, key = chance.choice(rows if chance.random() < 0.25 else slots)
     kin = [other[name] for other, name in slots if name == key]
     action = chance.randrange(7)

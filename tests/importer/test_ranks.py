@@ -88,6 +88,12 @@ def test_ranks_must_be_one_jobs(user, record):
     assert "record the same steps" in user.run(first, second, status=2)["message"]
 
 
+def test_accumulation_needs_a_collective_in_one_phase_on_all_ranks(user, record):
+    first, second = two_ranks(record)
+    second.events = [event for event in second.events if "autograd" not in event["name"]]
+    assert "different phases" in user.run(first, second, parallel={"microbatches": 2}, status=2)["message"]
+
+
 ENDS = [1015, 2415, 3215, 5015, 6115, 8015]
 
 

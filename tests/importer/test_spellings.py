@@ -37,7 +37,7 @@ DIALECTS = {
     "xpu": {"cuda_runtime": "xpu_runtime", "cudaStreamSynchronize": "urQueueFinish", "DtoH": "D2M"},
     "mlu": {"cuda_runtime": "mlu_runtime", "gpu_memcpy": "mlu_memcpy"},
     "mtia": {"cuda_runtime": "mtia_runtime", '"kernel"': '"mtia_ccp_events"', "cudaStreamS": "mtiaStreamS"},
-    "times as text": {r'"ts": (\d+)': r'"ts": "\1"'},
+    "numbers as text": {r'": (\d+)': r'": "\1"'},
 }
 
 

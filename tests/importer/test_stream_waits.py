@@ -22,6 +22,17 @@ def test_a_recorded_wait_holds_though_it_cost_nothing_then(user, profile, view):
     assert user.step_us(profile, view=view, speed=4) == 1015 + 250
 
 
+def test_a_wait_passes_through_a_stream_with_no_work(user, profile, view):
+    profile.work(profile.call("cudaMemcpyAsync", 0), 15, 1015, COPY, stream=9)
+    profile.launch(10, 25, 1625)
+    for at, source, waiter in [(20, 9, 30), (40, 30, 7)]:
+        event = profile.call("cudaEventRecord", at)
+        profile.target(profile.call("cudaStreamWaitEvent", at + 10), stream=waiter, record=event, record_stream=source)
+    profile.launch(60, 1625, 2625)
+    profile.step(0, 80)
+    assert user.step_us(profile, view=view, speed=4) == 1015 + 250
+
+
 def test_a_wait_with_no_record_is_inferred_from_the_timing(user, profile, view):
     profile.launch(0, 15, 1015, stream=9)
     profile.call("cudaEventRecord", 10)
