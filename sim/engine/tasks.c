@@ -73,7 +73,7 @@ Status task_start(Engine *engine, LaneRun *lane, const Task *task, Error *error)
 
 static void report(Engine *engine, const LaneRun *lane, int64_t peers_ready_ns) {
     const Task *task = lane->task;
-    if (lane->busy) {
+    if (lane->busy || task->flags & TASK_UNRECORDED) {
         Origin origin =
             task->kind == TASK_COLLECTIVE ? engine->job->collectives.items[task->collective].origin : task->origin;
         if (origin == ORIGIN_MEASURED && task->kind == TASK_COMPUTE && lane->device->hardware->gpu->speed != 1)

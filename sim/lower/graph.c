@@ -169,21 +169,22 @@ static void add_reduction(Building *building, const Bucket *bucket) {
     add_task(building, building->reduction_lane, task, false);
 }
 
-// Recorded gradient reductions are skipped until the last microbatch, as under DDP's no_sync.
-static bool runs_in_each_pass(const Op *op) {
-    return op->phase != PHASE_UPDATE && !(op->kind == OP_COLLECTIVE && op->phase == PHASE_BACKWARD &&
-                                          op->transfer.collective == COLLECTIVE_ALL_REDUCE);
+static bool runs_in_each_pass(const Building *building, int32_t index) {
+    const Lowering *lowering = building->lowering;
+    const Op *op = &building->graph->ops.items[index];
+    return op->phase != PHASE_UPDATE &&
+           !(op->kind == OP_COLLECTIVE && lowering->is_deferred[lowering->collective_of[building->rank][index]]);
 }
 
 // A pass follows another, whose side lanes may still be at work.
 static void note_earlier_pass(const Building *building, int32_t first_op, int32_t end_op) {
     for (int32_t i = first_op; i < end_op; i++) {
         const Op *op = &building->graph->ops.items[i];
-        if (runs_in_each_pass(op))
+        if (runs_in_each_pass(building, i))
             hazards_note(building->hazards, i, NULL, (Wait){lane_of(building, op), 0, 0});
         else if (op->phase != PHASE_UPDATE)
             notes_add(building->arena, building->lowering->notes,
-                      "The backward pass's all-reduces run only in the last microbatch, as under DDP's no_sync.");
+                      "The gradients' all-reduces run only in the last microbatch, as under DDP's no_sync.");
     }
 }
 
@@ -199,7 +200,7 @@ static const Body *build_body(Building *building, Stretch stretch, int32_t step,
     }
     building->opening_tasks = body->tasks[COMPUTE_LANE].count;
     for (int32_t op = first_op, bucket = 0; op < end_op; op++) {
-        if (stretch != STRETCH_PASS || runs_in_each_pass(&building->graph->ops.items[op]))
+        if (stretch != STRETCH_PASS || runs_in_each_pass(building, op))
             add_op(building, op);
         for (; bucket < buckets.count && buckets.items[bucket].before_op == op + 1; bucket++)
             add_reduction(building, &buckets.items[bucket]);

@@ -3,7 +3,7 @@
 #include "lower/lowering.h"
 #include "trace/facts.h"
 
-// About a quarter of an hour of simulation, and a few GB of state.
+// About an hour of simulation, and a few GB of state.
 #define MOST_TASKS 1e10
 #define MOST_STATE 2e8
 
@@ -34,6 +34,23 @@ static Status choose_steps(const Lowering *lowering, IntVec *steps, Error *error
         notes_add(lowering->arena, lowering->notes,
                   "Only the %d of %d recorded steps whose tensors are known are played.", steps->count, count);
     return STATUS_OK;
+}
+
+// Gradient reductions wait for the last microbatch, as under DDP's no_sync. A collective's ranks must agree on that.
+static void defer_reductions(Lowering *lowering) {
+    bool *is_needed = ARENA_NEW(lowering->scratch, bool, lowering->job->collectives.count);
+    lowering->is_deferred = ARENA_NEW(lowering->scratch, bool, lowering->job->collectives.count);
+    for (int32_t rank = 0; rank < lowering->ranks; rank++) {
+        const Graph *graph = &lowering->trace->ranks.items[rank].graph;
+        const Reduction *reductions = graph_reductions(lowering->scratch, graph);
+        for (int32_t op = 0; op < graph->ops.count; op++) {
+            if (graph->ops.items[op].kind != OP_COLLECTIVE)
+                continue;
+            int32_t collective = lowering->collective_of[rank][op];
+            is_needed[collective] |= reductions[op] != REDUCTION_OF_GRADIENTS;
+            lowering->is_deferred[collective] = !is_needed[collective];
+        }
+    }
 }
 
 // How far the host was into the first step when the device finished what had been launched before it.
@@ -143,6 +160,7 @@ Status lower(Arena *arena, const Trace *trace, const Plan *plan, const Cluster *
     if (plan->view == VIEW_GRAPH) {
         IntVec steps = {0};
         TRY(choose_steps(&lowering, &steps, error));
+        defer_reductions(&lowering);
         for (int32_t rank = 0; rank < lowering.ranks; rank++)
             TRY(lower_graph(&lowering, rank, steps, &programs[rank], error));
         job->lead_ns = graph_lead_ns(&lowering);

@@ -21,6 +21,7 @@ typedef struct {
     VEC(Circle) circles;
     IdMap circle_by_hash;
     IntVec reductions; // DDP's collectives, by their order in the first rank's program
+    bool *is_deferred; // for each collective of the trace: only the last microbatch runs it
 } Lowering;
 
 // matching.c: fills collective_of and clock_offset_ns.

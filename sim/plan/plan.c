@@ -75,6 +75,16 @@ static Status settle_size(const Planning *planning, Error *error) {
     return STATUS_OK;
 }
 
+static bool reduces_inside_pass(const Planning *planning) {
+    const Graph *graph = &planning->trace->ranks.items[0].graph;
+    const Reduction *reductions = graph_reductions(planning->arena, graph);
+    for (int32_t i = 0; i < graph->ops.count; i++) {
+        if (reductions[i] == REDUCTION_INSIDE_PASS)
+            return true;
+    }
+    return false;
+}
+
 static Status settle_communication(const Planning *planning, Error *error) {
     const RankFacts *facts = &planning->facts;
     Plan *plan = planning->plan;
@@ -91,6 +101,10 @@ static Status settle_communication(const Planning *planning, Error *error) {
                   "Only %d of the job's %d ranks %s recorded, so its collectives' recorded times may include waiting "
                   "for the others.",
                   ranks, plan->recorded_size, ranks == 1 ? "was" : "were");
+    if (plan->job_size != plan->recorded_size && plan->recorded_size > 1 && reduces_inside_pass(planning))
+        notes_add(planning->arena, planning->notes,
+                  "The ranks are taken for replicas, but the backward pass waits for all-reduces. If that is tensor "
+                  "parallelism and not SyncBatchNorm, the answer is wrong at any size but the recorded one.");
     bool replays_ranks = planning->is_recorded && plan->devices == ranks;
     bool trains = facts->has_backward || (facts->has_gradients && !planning->is_recorded);
     plan->reduces_gradients = facts->collectives == 0 && trains && plan->devices > 1 && !replays_ranks;

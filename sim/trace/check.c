@@ -13,6 +13,9 @@ static Status check_op(const Graph *graph, int32_t index, Error *error) {
         return FAIL(error, STATUS_BAD_INPUT, "has step %d; write the steps in order, from 0", op->step);
     if (op->stream != 0 && op->kind == OP_SYNC)
         return FAIL(error, STATUS_BAD_INPUT, "a sync is the host's, and has no stream; remove \"stream\"");
+    if (op->kind == OP_SYNC && (op->time_ns > 0 || op->time_per_sample_ns > 0))
+        return FAIL(error, STATUS_BAD_INPUT,
+                    "a sync lasts until what it waits for ends; give \"host_time\", not a time");
     if (op->kind == OP_COLLECTIVE && op->origin == ORIGIN_GIVEN &&
         collective_is_point_to_point(op->transfer.collective) && op->transfer.peer == NONE)
         return FAIL(error, STATUS_BAD_INPUT, "a send or receive needs \"peer\", the other rank");

@@ -73,6 +73,35 @@ static void measure_timeline(Arena *arena, const Rank *rank, RankFacts *facts) {
     arena_release(work.items);
 }
 
+static bool is_backward_all_reduce(const Op *op) {
+    return op->kind == OP_COLLECTIVE && op->phase == PHASE_BACKWARD && op->transfer.collective == COLLECTIVE_ALL_REDUCE;
+}
+
+Reduction *graph_reductions(Arena *arena, const Graph *graph) {
+    const Op *ops = graph->ops.items;
+    Reduction *reductions = ARENA_NEW(arena, Reduction, graph->ops.count);
+    bool *has_gradient = ARENA_NEW(arena, bool, graph->ops.count);
+    for (int32_t i = 0; i < graph->ops.count; i++)
+        reductions[i] = is_backward_all_reduce(&ops[i]) ? REDUCTION_OF_GRADIENTS : REDUCTION_NONE;
+    for (int32_t i = 0; i < graph->accesses.count; i++) {
+        const Access *access = &graph->accesses.items[i];
+        if (access->mode != ACCESS_AFTER && access->mode != ACCESS_FREES)
+            has_gradient[access->op] |= graph->tensors.items[access->target].kind == TENSOR_GRADIENT;
+    }
+    for (int32_t i = 0; i < graph->accesses.count; i++) {
+        const Access *access = &graph->accesses.items[i];
+        bool is_wait = access->mode == ACCESS_AFTER;
+        int32_t op = is_wait ? access->target : access->op;
+        if (reductions[op] == REDUCTION_NONE || has_gradient[op] || access->mode == ACCESS_FREES)
+            continue;
+        if (is_wait ? ops[access->op].phase == PHASE_BACKWARD && ops[access->op].kind == OP_COMPUTE
+                    : graph->tensors.items[access->target].kind == TENSOR_ACTIVATION)
+            reductions[op] = REDUCTION_INSIDE_PASS;
+    }
+    arena_release(has_gradient);
+    return reductions;
+}
+
 RankFacts rank_facts(Arena *arena, const Rank *rank) {
     const Graph *graph = &rank->graph;
     RankFacts facts = {.steps = graph_step_count(graph)};

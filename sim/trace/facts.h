@@ -17,6 +17,13 @@ typedef struct {
 
 RankFacts rank_facts(Arena *arena, const Rank *rank);
 
+// What an all-reduce of the backward pass is for. One that is on activations, or that the pass itself waits for, is
+// part of the model, as in tensor parallelism and SyncBatchNorm.
+typedef enum { REDUCTION_NONE, REDUCTION_OF_GRADIENTS, REDUCTION_INSIDE_PASS } Reduction;
+
+// One for each operator.
+Reduction *graph_reductions(Arena *arena, const Graph *graph);
+
 // For each activity: the part of its time in which a collective ran too.
 const int64_t *timeline_overlaps(Arena *arena, const Timeline *timeline);
 

@@ -73,6 +73,20 @@ def test_a_written_reduction_runs_in_the_last_microbatch_only(simulate, op, back
     assert "no_sync" in answer.notes
 
 
+@pytest.mark.parametrize(("collective", "reader"), [({"writes": "x"}, {"reads": "x"}), ({}, {"after": [1]})])
+def test_an_all_reduce_that_the_pass_needs_runs_in_every_microbatch(simulate, op, collective, reader):
+    ops = [
+        op("a", 1, out="x", phase="backward"),
+        op("c", collective="all_reduce", bytes="5MB", phase="backward", stream=1, **collective),
+        op("b", 1, phase="backward", **reader),
+    ]
+    answer = simulate(ops, {"x": "5MB"}, PAIR, parallel={"microbatches": 3})
+    assert answer.spans("c") == [(1, 6), (8, 13), (15, 20)]
+    assert "no_sync" not in answer.notes
+    resized = simulate({"ops": ops, "tensors": [{"name": "x"}], "world_size": 4}, node=PAIR)
+    assert "tensor parallelism" in resized.notes
+
+
 def test_an_accumulated_gradient_goes_when_it_is_freed(simulate, op, backward):
     ops = [backward("a", 1), op("zero", 1, frees="a", phase="update"), op("log", 1, workspace="6MB", phase="update")]
     assert simulate(ops, gradients(a=5), parallel={"microbatches": 3}).peak == 6e6

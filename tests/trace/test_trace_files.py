@@ -84,6 +84,7 @@ FAULTS = [
     ("ops", 0, {"step": 1}, "has step 1"),
     ("ops", 2, {"step": 2}, "has step 2"),
     ("ops", 2, {"kind": "sync"}, "a sync is the host's"),
+    ("ops", 0, {"kind": "sync"}, "a sync lasts until"),
     ("ops", 2, {"collective": "send"}, 'needs "peer"'),
     ("ops", 1, {"bytes": 8}, '"bytes" is for a copy'),
     ("ops", 1, {"overlap": "3ms"}, '"overlap" is a part'),
