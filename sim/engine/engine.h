@@ -97,6 +97,7 @@ typedef struct {
     int32_t device;
     const char *op;
     int64_t asked_bytes, free_bytes, capacity_bytes;
+    bool at_start; // the resident tensors alone are too large
 } Shortage;
 
 typedef struct {

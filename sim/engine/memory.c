@@ -46,7 +46,7 @@ static int64_t missing_bytes(const Memory *memory, int64_t asked_bytes) {
 static void note_shortage(DeviceRun *device, const char *op, int64_t asked_bytes) {
     Memory *memory = &device->memory;
     memory->shortage = (Shortage){device->index, op, asked_bytes, memory->capacity_bytes - memory->allocated_bytes,
-                                  memory->capacity_bytes};
+                                  .capacity_bytes = memory->capacity_bytes};
 }
 
 Status memory_exhausted(Engine *engine, const DeviceRun *device, Error *error) {
@@ -70,6 +70,7 @@ Status memory_start(Engine *engine, DeviceRun *device, Error *error) {
     }
     if (missing_bytes(memory, resident_bytes) > 0) {
         note_shortage(device, "what stays in memory between steps", resident_bytes);
+        memory->shortage.at_start = true;
         return memory_exhausted(engine, device, error);
     }
     for (int32_t i = 0; i < program->tensors.count; i++) {

@@ -89,6 +89,26 @@ static void settle_phases(Conversion *conversion) {
     }
 }
 
+// Before PyTorch 1.10, the sums and casts of gradients between two backward nodes had no span around them. Unlike
+// another microbatch's forward pass, they have no sequence numbers.
+static void adopt_between_nodes(Conversion *conversion) {
+    Operator *operators = conversion->operators.items;
+    int32_t last_backward = NONE;
+    for (int32_t i = 0; i < conversion->operators.count; i++) {
+        const Operator *next = &operators[i];
+        if (next->phase == PHASE_BACKWARD) {
+            bool continues = last_backward != NONE && operators[last_backward].step == next->step;
+            for (int32_t between = last_backward + 1; continues && between < i; between++)
+                operators[between].phase = PHASE_BACKWARD;
+            last_backward = i;
+        } else if (last_backward != NONE &&
+                   (next->phase == PHASE_UPDATE || next->thread != operators[last_backward].thread ||
+                    (next->span != NONE && conversion->profile->spans.items[next->span].sequence != NONE))) {
+            last_backward = NONE;
+        }
+    }
+}
+
 void steps_find(Conversion *conversion) {
     follow_marks(conversion);
     drop_trailing_mark(conversion);
@@ -102,5 +122,6 @@ void steps_find(Conversion *conversion) {
             passed++;
         next->step = passed < boundaries.count ? passed - 1 : NONE;
     }
+    adopt_between_nodes(conversion);
     settle_phases(conversion);
 }

@@ -53,30 +53,34 @@ static void defer_reductions(Lowering *lowering) {
     }
 }
 
-// How far the host was into the first step when the device finished what had been launched before it.
-static int64_t recorded_lead_ns(const Timeline *timeline) {
+// How far the host is into the first step when the device finishes what had been launched before it.
+static int64_t rank_lead_ns(const Timeline *timeline, double speed) {
     const Activity *activities = timeline->activities.items;
     int64_t boundary_ns = INT64_MAX;
     for (int32_t i = 0; i < timeline->activities.count; i++)
         boundary_ns = activities[i].kind == ACTIVITY_STEP ? MIN(boundary_ns, activities[i].start_ns) : boundary_ns;
     int64_t lead_ns = 0;
+    int64_t compute_ns = 0; // the only part that a faster GPU shortens
     for (const Activity *work = activities; work && work < activities + timeline->activities.count; work++) {
-        if (activity_on_device(work->kind) && work->op == NONE &&
-            (work->call == NONE || activities[work->call].start_ns < boundary_ns))
-            lead_ns = MAX(lead_ns, activity_end_ns(work) - boundary_ns);
+        if (!activity_on_device(work->kind) || work->op != NONE || activity_end_ns(work) <= boundary_ns ||
+            (work->call != NONE && activities[work->call].start_ns >= boundary_ns))
+            continue;
+        lead_ns = MAX(lead_ns, activity_end_ns(work) - boundary_ns);
+        if (work->kind != ACTIVITY_COLLECTIVE && work->kind != ACTIVITY_COPY_IN && work->kind != ACTIVITY_COPY_OUT)
+            compute_ns += activity_end_ns(work) - MAX(work->start_ns, boundary_ns);
     }
-    return lead_ns;
+    return lead_ns - llround((double)MIN(compute_ns, lead_ns) * (1 - 1 / speed));
 }
 
 // The graph's first step gets the head start that the timeline's has, and that later steps get from the one before.
 static int64_t graph_lead_ns(const Lowering *lowering) {
-    int64_t lead_ns = 0;
-    for (int32_t rank = 0; rank < lowering->ranks; rank++)
-        lead_ns = MAX(lead_ns, recorded_lead_ns(&lowering->trace->ranks.items[rank].timeline));
     double fastest = 1;
     for (int32_t i = 0; i < lowering->plan->devices; i++)
         fastest = MAX(fastest, lowering->job->cluster->devices.items[i].gpu->speed);
-    return llround((double)lead_ns / fastest);
+    int64_t lead_ns = 0;
+    for (int32_t rank = 0; rank < lowering->ranks; rank++)
+        lead_ns = MAX(lead_ns, rank_lead_ns(&lowering->trace->ranks.items[rank].timeline, fastest));
+    return lead_ns;
 }
 
 static int32_t steps_in_round(const Program *program) {

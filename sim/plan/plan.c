@@ -6,7 +6,9 @@ const char *const VIEW_NAMES[] = {"auto", "timeline", "graph", NULL};
 static const char *const ALGORITHM_NAMES[] = {"ring", "tree", "auto", NULL};
 static const char *const BUCKET_MEMORY_NAMES[] = {"auto", "views", "copies", NULL};
 
-// The bucket sizes are the defaults of PyTorch's DistributedDataParallel.
+// The defaults of PyTorch's DistributedDataParallel.
+enum { FIRST_BUCKET_BYTES = 1 << 20, BUCKET_BYTES = 25 << 20 };
+
 static const Field PARALLEL_FIELDS[] = {
     {"data", MEMBER(Parallel, data), .help = "replicas", .low = 1, .high = MAX_DEVICES},
     {"pipeline", MEMBER(Parallel, pipeline), .help = "stages", .initial = 1, .low = 1},
@@ -15,8 +17,8 @@ static const Field PARALLEL_FIELDS[] = {
      .high = 65536},
     {"collective", MEMBER(Parallel, collective), .help = "the all-reduce's algorithm", .choices = ALGORITHM_NAMES},
     {"first_bucket", MEMBER(Parallel, first_bucket_bytes), UNIT_BYTES, "the first gradient bucket closes at this size",
-     .initial = 1 << 20},
-    {"bucket", MEMBER(Parallel, bucket_bytes), UNIT_BYTES, "the others close at this size", .initial = 25 << 20},
+     .initial = FIRST_BUCKET_BYTES},
+    {"bucket", MEMBER(Parallel, bucket_bytes), UNIT_BYTES, "the others close at this size", .initial = BUCKET_BYTES},
     {"buckets", MEMBER(Parallel, buckets), .help = "whether buckets take memory", .choices = BUCKET_MEMORY_NAMES},
 };
 const Schema PARALLEL_SCHEMA = SCHEMA(Parallel, PARALLEL_FIELDS);
@@ -118,9 +120,22 @@ static Status settle_communication(const Planning *planning, Error *error) {
     if (planning->is_recorded && facts->collectives == 0 && !facts->has_backward && !replays_ranks)
         notes_add(planning->arena, planning->notes,
                   "The trace shows no backward pass, so the replicas exchange nothing.");
-    if (plan->parallel.buckets == BUCKETS_AUTO)
-        plan->parallel.buckets = planning->is_recorded ? BUCKETS_COPIES : BUCKETS_VIEWS;
     return STATUS_OK;
+}
+
+static void settle_buckets(const Planning *planning) {
+    Parallel *parallel = &planning->plan->parallel;
+    BucketMemory usual = planning->is_recorded ? BUCKETS_COPIES : BUCKETS_VIEWS;
+    if (parallel->buckets == BUCKETS_AUTO)
+        parallel->buckets = usual;
+    if (planning->facts.collectives > 0 && (parallel->buckets != usual || parallel->bucket_bytes != BUCKET_BYTES ||
+                                            parallel->first_bucket_bytes != FIRST_BUCKET_BYTES))
+        notes_add(planning->arena, planning->notes,
+                  "The bucket settings have no effect, because the trace has its own collectives. To try other "
+                  "buckets, record the job on one GPU without DDP.");
+    if (parallel->collective != ALGORITHM_RING && planning->facts.collectives > 0 && !planning->plan->uses_links)
+        notes_add(planning->arena, planning->notes,
+                  "\"parallel.collective\" has no effect until the cluster describes links between the GPUs.");
 }
 
 static Status settle_batch(const Planning *planning, Error *error) {
@@ -181,9 +196,10 @@ static Status settle_view(const Planning *planning, Error *error) {
     if (reason && request->view == VIEW_TIMELINE)
         return BAD_AT(&view, error, "%s needs the graph; remove \"view\"", reason);
     plan->needs_dataflow = request->names_memory_policy && planning->facts.has_dataflow;
-    plan->view = request->view != VIEW_AUTO       ? request->view
-                 : reason || plan->needs_dataflow ? VIEW_GRAPH
-                                                  : VIEW_TIMELINE;
+    // Each repeat of a timeline starts idle, whereas the graph's hosts run ahead from one into the next.
+    bool repeats = planning->facts.steps > 0 && request->steps > planning->facts.steps;
+    bool prefers_graph = reason || plan->needs_dataflow || repeats;
+    plan->view = request->view != VIEW_AUTO ? request->view : prefers_graph ? VIEW_GRAPH : VIEW_TIMELINE;
     if (plan->view == VIEW_GRAPH && planning->facts.steps == 0)
         return BAD_AT(planning->root, error, "%s needs operators, and the trace has none; give \"ops\"",
                       reason ? reason : "the graph view");
@@ -197,6 +213,7 @@ Status plan_make(Arena *arena, const Request *request, const Trace *trace, const
     gather_facts(&planning);
     TRY(settle_size(&planning, error));
     TRY(settle_communication(&planning, error));
+    settle_buckets(&planning);
     TRY(settle_batch(&planning, error));
     return settle_view(&planning, error);
 }

@@ -1,11 +1,12 @@
 // What would make a run's numbers mislead a reader who did not know it.
 #include <math.h>
 
+#include "base/units.h"
 #include "lower/lower.h"
 #include "run/run.h"
 
-// The two views of an unchanged trace should agree this well.
-#define VIEW_TOLERANCE 0.03
+// A known error of more than this share of the step gets a note.
+#define TOLERANCE 0.03
 
 // The trace's mean step in this view on the hardware that it was recorded on, or NaN.
 static double recorded_step_ns(Arena *arena, const Trace *trace, View view) {
@@ -31,12 +32,91 @@ static double recorded_step_ns(Arena *arena, const Trace *trace, View view) {
 
 static void compare_views(Arena *arena, const Trace *trace, TextVec *notes) {
     double difference = recorded_step_ns(arena, trace, VIEW_GRAPH) / recorded_step_ns(arena, trace, VIEW_TIMELINE) - 1;
-    if (fabs(difference) > VIEW_TOLERANCE)
+    if (fabs(difference) > TOLERANCE)
         notes_add(
             arena, notes,
             "Unchanged, this trace's graph takes %.1f%% %s than its timeline, so expect an error of that size. Compare "
             "runs of one view only.",
             100 * fabs(difference), difference > 0 ? "longer" : "less");
+}
+
+typedef struct {
+    double time_ns, host_ns;
+} Stretch;
+
+static Stretch sum_steps(const StepOutcome *steps, int32_t count) {
+    Stretch sum = {0};
+    for (const StepOutcome *step = steps; step < steps + count; step++) {
+        sum.time_ns += (double)(step->end_ns - step->start_ns);
+        sum.host_ns += (double)step->parts_ns[PART_HOST];
+    }
+    return sum;
+}
+
+// A run starts with the lead that the host had in the recording, which may be far from the one that it gains on this
+// cluster. Playing the graph on shows where the steps settle. Noise moves their time too, but hardly the host's part.
+static void compare_with_long_run(Arena *arena, const Scenario *scenario, const Result *result, TextVec *notes) {
+    enum { FEWEST_STEPS = 6 };
+    const StepOutcome *steps = result->outcome.steps.items;
+    double total_ns = sum_steps(steps, result->outcome.steps.count).time_ns;
+    if ((double)steps[0].parts_ns[PART_HOST] <= TOLERANCE * total_ns)
+        return;
+    Arena *scratch = arena_child_new(arena);
+    Plan plan = *result->plan;
+    plan.view = VIEW_GRAPH;
+    plan.steps = 0;
+    Job job;
+    Outcome outcome;
+    Error ignored;
+    Status status = lower(scratch, scenario->trace, &plan, &scenario->cluster, &job, &(TextVec){0}, &ignored);
+    int32_t cycle = job.rounds;
+    if (status == STATUS_OK) {
+        job.rounds *= 2 + (FEWEST_STEPS - 1) / cycle;
+        status = engine_run(scratch, &(EngineSetup){&job, .disturbances = &scenario->disturbances}, &outcome, &ignored);
+    }
+    if (status == STATUS_OK) {
+        Stretch first = sum_steps(outcome.steps.items, cycle);
+        Stretch last = sum_steps(outcome.steps.items + job.rounds - cycle, cycle);
+        double change = (last.time_ns - first.time_ns) / MAX(total_ns, first.time_ns);
+        double host_change = (last.host_ns - first.host_ns) / MAX(total_ns, first.time_ns);
+        if (MIN(change, host_change) > TOLERANCE || MAX(change, host_change) < -TOLERANCE)
+            notes_add(arena, notes,
+                      "A long run's steps are about %.0f%% %s, because the host %s ahead of the device than it starts "
+                      "here. Set \"steps\" to 100 or so to simulate that.",
+                      100 * fabs(change), change < 0 ? "shorter" : "longer",
+                      change < 0 ? "gets further" : "stays less far");
+    }
+    arena_child_free(scratch);
+}
+
+static bool misses_every_step(const Window *window, const Outcome *outcome) {
+    for (int32_t i = window->from_step; i < outcome->steps.count; i++) {
+        const StepOutcome *step = &outcome->steps.items[i];
+        if ((window->until_step == NONE || i < window->until_step) && window->from_ns <= step->end_ns &&
+            (window->until_ns == NONE || window->until_ns > step->start_ns))
+            return false;
+    }
+    return true;
+}
+
+static void describe_window(Arena *arena, const char *list, int32_t index, const Window *window, const Outcome *outcome,
+                            TextVec *notes) {
+    if (misses_every_step(window, outcome))
+        notes_add(arena, notes,
+                  "%s[%d] holds in no step: the run has %d, from %s to %s. Move it, or set more \"steps\".", list,
+                  index, outcome->steps.count, SHOW_NS(outcome->steps.items[0].start_ns),
+                  SHOW_NS(VEC_LAST(outcome->steps).end_ns));
+}
+
+static void describe_steps(Arena *arena, const Scenario *scenario, const Result *result, TextVec *notes) {
+    const Disturbances *all = &scenario->disturbances;
+    for (int32_t i = 0; i < all->stragglers.count; i++)
+        describe_window(arena, "stragglers", i, &all->stragglers.items[i].window, &result->outcome, notes);
+    for (int32_t i = 0; i < all->degraded_links.count; i++)
+        describe_window(arena, "degraded_links", i, &all->degraded_links.items[i].window, &result->outcome, notes);
+    const Rank *rank = scenario->trace->ranks.items;
+    if (rank->timeline.activities.count > 0 && !rank->on_cpu)
+        compare_with_long_run(arena, scenario, result, notes);
 }
 
 static void describe_memory(Arena *arena, const Scenario *scenario, const Result *result, TextVec *notes) {
@@ -77,6 +157,8 @@ void caveats_add(Arena *arena, const Scenario *scenario, Result *result) {
         notes_add(arena, &notes,
                   "These operator times were measured on a CPU. With this cluster's speeds and links they are no "
                   "prediction for a real GPU.");
+    if (result->status == STATUS_OK && result->outcome.steps.count > 0)
+        describe_steps(arena, scenario, result, &notes);
     result->leading_notes = notes.count;
     if (result->plan->view == VIEW_GRAPH && trace->ranks.items[0].timeline.activities.count > 0)
         compare_views(arena, trace, &notes);

@@ -100,10 +100,11 @@ static Status simulate(const Running *running, Error *error) {
     if (running->policy)
         result->policy_printed = policy_printed(running->policy);
     if (result->status == STATUS_DOES_NOT_FIT) {
-        const char *policy_advice = running->policy ? "" : ", or a memory policy such as lru";
-        result->message =
-            text_format(running->arena, "%s; it needs more memory%s, or smaller microbatches%s", error->message,
-                        running->scenario->memory.budget ? " or budget" : "", policy_advice);
+        const char *remedies = result->outcome.shortage.at_start ? "or smaller weights, optimizer state or inputs"
+                               : running->policy                 ? "or smaller microbatches"
+                                                 : "or smaller microbatches, or a memory policy such as lru";
+        result->message = text_format(running->arena, "%s; it needs more memory%s, %s", error->message,
+                                      running->scenario->memory.budget ? " or budget" : "", remedies);
         return STATUS_OK;
     }
     // A policy's fault names its own file.

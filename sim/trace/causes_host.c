@@ -1,9 +1,11 @@
 // What a host thread waits for: the device, room in the launch queue, and other threads.
 #include "trace/sleuth.h"
 
-// A launch that takes several times as long as usual, with this much work outstanding, waited for the queue. The queue
-// holds about a thousand entries, but events and large arguments take some of them.
-enum { BLOCKING_DEPTH = 256, BLOCKING_RATIO = 3 };
+// A launch that takes several times as long as usual waited for the queue if that was nearly full. Events and large
+// arguments take entries too, so it can fill at a lower depth. But one launch in a hundred is slow by chance, so there
+// it takes a very long one, or several among a thread's last sixteen.
+enum { SLOW_RATIO = 3, NEARLY_FULL = LAUNCH_QUEUE_DEPTH * 7 / 8, PERHAPS_FULL = LAUNCH_QUEUE_DEPTH / 4, SEVERAL = 4 };
+#define VERY_LONG_NS INT64_C(1000000)
 
 // A synchronising call returns within this time of the work that it waited for.
 #define WAKE_UP_NS INT64_C(100000)
@@ -44,6 +46,13 @@ static int32_t last_to_end(const Sleuth *sleuth, int64_t from_ns, int64_t until_
     return last;
 }
 
+static bool met_full_queue(Sleuth *sleuth, TrackState *thread, int64_t start_ns, int64_t end_ns) {
+    bool is_slow = end_ns - start_ns > SLOW_RATIO * sleuth->habits.launch_ns;
+    thread->slow_launches = (uint16_t)(thread->slow_launches << 1 | is_slow);
+    bool is_no_chance = end_ns - start_ns > VERY_LONG_NS || __builtin_popcount(thread->slow_launches) >= SEVERAL;
+    return is_slow && outstanding_work(sleuth, start_ns) >= (is_no_chance ? PERHAPS_FULL : NEARLY_FULL);
+}
+
 // The node ends when the work is handed over, which may be before the call returns.
 static void add_launch(Sleuth *sleuth, int32_t index, int64_t ready_ns) {
     const Activity *call = &sleuth->activities[index];
@@ -55,7 +64,7 @@ static void add_launch(Sleuth *sleuth, int32_t index, int64_t ready_ns) {
     if (sleuth->first_work[index] != NONE)
         end_ns = MAX(start_ns, MIN(end_ns, sleuth->activities[sleuth->first_work[index]].start_ns));
     int32_t made_room = NONE;
-    if (end_ns - start_ns > BLOCKING_RATIO * usual_ns && outstanding_work(sleuth, start_ns) >= BLOCKING_DEPTH)
+    if (met_full_queue(sleuth, &sleuth->tracks[call->track], start_ns, end_ns))
         made_room = last_to_end(sleuth, start_ns, end_ns);
     if (made_room != NONE)
         start_ns = MAX(sleuth_node(sleuth, made_room)->end_ns, end_ns - usual_ns);

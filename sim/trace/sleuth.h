@@ -17,6 +17,7 @@ typedef struct {
     IntVec nodes;
     bool shares_stream;                  // a thread that takes turns with others, as the main and autograd threads do
     int32_t current_stream, last_record; // a thread's
+    uint16_t slow_launches;              // a bit for each of a thread's latest
     int32_t finished;                    // a stream's nodes that had ended at the latest launch
     bool runs_collectives;               // a stream that has more of them than kernels
     int64_t recorded_end_ns;

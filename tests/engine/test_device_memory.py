@@ -33,7 +33,13 @@ def test_out_of_memory_is_an_answer(simulate, op):
     nodes = [{}, {"gpu": {"memory": 59}}]
     shortage = simulate(ops, tensors, cluster={"nodes": nodes}, status=3).summary["shortage"]
     assert shortage == {"device": 1, "op": "b", "asked_bytes": 30, "free_bytes": 29, "capacity_bytes": 59}
-    assert "what stays in memory" in simulate(ops, tensors, {"gpu": {"memory": 9}}, status=3).message
+
+
+def test_weights_that_do_not_fit_are_not_sent_to_a_policy(simulate, op):
+    message = simulate([op("a", 1, "w")], {"w": 10}, {"gpu": {"memory": 9}}, status=3).message
+    assert "what stays in memory" in message
+    assert "smaller weights" in message
+    assert "policy" not in message
 
 
 def test_a_short_device_waits_for_a_side_stream(simulate, op):

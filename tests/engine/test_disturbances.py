@@ -24,6 +24,17 @@ def test_a_window_of_steps(simulate, op):
     assert simulate([op("a", 1)], node={"gpus": 2}, steps=4, stragglers=stragglers).steps == [1, 4, 4, 1]
 
 
+@pytest.mark.parametrize(
+    ("window", "is_missed"),
+    [({"from_step": 2}, True), ({"from": "3ms"}, True), ({"from_step": 1}, False), ({"from": "1.5ms"}, False)],
+)
+@pytest.mark.parametrize(("key", "target"), [("stragglers", {}), ("degraded_links", {"link": "link"})])
+def test_a_window_outside_the_run_is_noted(simulate, op, key, target, window, is_missed):
+    disturbance = {"device": 0, "slowdown": 2, **target, **window}
+    answer = simulate([op("a", 1)], node={"gpus": 2, "link": {"bandwidth": "1GB/s"}}, steps=2, **{key: [disturbance]})
+    assert (f"{key}[0] holds in no step: the run has 2," in answer.notes) == is_missed
+
+
 def test_rotation_by_steps(simulate, op):
     stragglers = [{"kind": "rotating", "devices": [2, 0], "every_steps": 2, "from_step": 1, "slowdown": 3}]
     answer = simulate([op("a", 1)], node={"gpus": 3}, steps=6, stragglers=stragglers)

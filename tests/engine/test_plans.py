@@ -87,6 +87,10 @@ def test_the_timeline_runs_unless_the_question_needs_the_graph(simulate):
     assert simulate(TRAINING, policies={"memory": {"use": "none"}}).summary["view"] == "graph"
 
 
+def test_more_steps_than_were_recorded_run_the_graph(simulate):
+    assert [simulate(TRAINING, steps=steps).summary["view"] for steps in (1, 2)] == ["timeline", "graph"]
+
+
 def test_a_recorded_job_gets_ddps_own_buckets(simulate):
     answer = simulate(TRAINING, cluster=LINKED)
     assert (answer.summary["view"], answer.steps, answer.peak) == ("graph", [1 + 2], 2 * 2e6)

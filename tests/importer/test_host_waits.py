@@ -39,6 +39,18 @@ def test_a_launch_that_waits_for_a_full_queue_is_not_work(user, profile, view):
     assert user.span_us(profile, view=view, speed=100) == pytest.approx(10 * kernels, rel=0.002)
 
 
+def test_one_slow_launch_with_room_in_the_queue_is_work(user, profile, view):
+    at = 0
+    for i in range(400):
+        end = at + (200 if i == 350 else 10)
+        profile.span("aten::mm", at, end - at)
+        profile.work(profile.call("cudaLaunchKernel", at, end), 15 + 100 * i, 115 + 100 * i)
+        at = end
+    profile.step(0, 100_000)
+    # At half the speed the kernels take 80 ms, and still hide behind the host.
+    assert user.step_us(profile, view=view, speed=0.5) == 100_000
+
+
 @pytest.mark.parametrize("has_records", [False, True])
 @pytest.mark.parametrize(
     ("call", "awaited_end"),

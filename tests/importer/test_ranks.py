@@ -56,6 +56,15 @@ def test_a_collective_on_the_compute_stream(user, record, view):
     assert user.step_us(*ranks, view=view, stragglers=SLOW_FIRST) == near(15 + 3000 + 500 + 300 + 10)
 
 
+@pytest.mark.parametrize(
+    "setting", [{"bucket": "1MB"}, {"first_bucket": 1}, {"buckets": "views"}, {"collective": "tree"}]
+)
+def test_a_setting_that_recorded_collectives_ignore_is_noted(user, record, setting):
+    ranks = two_ranks(record)
+    assert "no effect" not in notes(user.run(*ranks))
+    assert "no effect" in notes(user.run(*ranks, parallel=setting))
+
+
 def test_links_need_the_size(user, record):
     ranks = two_ranks(record, elements=-1)
     message = user.run(*ranks, node={"gpus": 2, "link": {"bandwidth": "1GB/s"}}, status=2)["message"]

@@ -126,3 +126,47 @@ def test_data_parallelism_without_shapes_says_how_to_record(user, profile):
     for event in profile.events:
         event["args"].pop("Input Dims", None)
     assert "record_shapes=True" in user.run(profile, node={"gpus": 2}, status=2)["message"]
+
+
+def test_old_pytorchs_sums_between_backward_nodes_are_backward(user, profile):
+    profile.launch(0, 15, 65, "aten::linear")
+    profile.backward(100, 150)
+    profile.launch(100, 115, 165, thread=2)
+    profile.launch(160, 175, 185, "aten::add", thread=2)
+    accumulate(profile, 200, [10])
+    update(profile, 300)
+    assert phases(user.imported(profile)) == [*ONE_STEP[:2], ("aten::add", "backward"), *ONE_STEP[2:]]
+
+
+def test_the_next_microbatchs_forward_pass_stays_forward(user, profile):
+    for at in (0, 200):
+        profile.span("aten::linear", at, 50, **{"Sequence number": at})
+        profile.backward(at + 100, at + 150, thread=1)
+        profile.launch(at + 100, at + 115, at + 165)
+    assert phases(user.imported(profile)) == ONE_STEP[:2] * 2
+
+
+def test_a_step_that_starts_idle_says_that_a_long_run_is_faster(user, profile):
+    profile.launch(1000, 1015, 3015)
+    profile.step(0, 1010)
+    # Later steps hide the host's 1,015 us of 3,015 behind the kernel before.
+    assert any("about 34% shorter" in note for note in user.run(profile)["notes"])
+    longer = user.run(profile, steps=100)
+    assert longer["steps_s"] == pytest.approx([3015e-6] + [2000e-6] * 99, abs=1.5e-6)
+    assert not any("long run" in note for note in longer["notes"])
+
+
+def test_a_step_that_synchronises_is_like_a_long_runs(user, profile):
+    profile.launch(1000, 1015, 3015)
+    profile.call("cudaDeviceSynchronize", 1010, 3025)
+    profile.step(0, 3025)
+    assert not any("long run" in note for note in user.run(profile)["notes"])
+
+
+@pytest.mark.parametrize(("earlier", "lead_us"), [("gemm", 250), ("Memcpy HtoD (Pinned -> Device)", 500)])
+def test_a_faster_gpu_shortens_only_the_computation_left_from_before(user, profile, view, earlier, lead_us):
+    profile.work(profile.call("cudaLaunchKernel", -15), 0, 500, earlier)
+    profile.launch(1000, 1015, 1115)
+    profile.step(0, 3000)
+    assert user.step_us(profile, view=view) == 3000 - 500
+    assert user.step_us(profile, view=view, speed=2) == 3000 - lead_us

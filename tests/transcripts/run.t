@@ -20,9 +20,10 @@ takes 12 + 12 + 2 ms.
   $ dryepoch run s.json --set 'cluster.nodes[1].gpu.speed=1' --set stragglers=null | head -n 1
   Step time    26 ms, 1231 samples/s
 
-Two microbatches of 4 halve the activations, and take the same time.
+Two microbatches of 4 halve the activations, and take the same time. One step ends before the straggler starts.
 
-  $ dryepoch run s.json --set steps=1 --set parallel.microbatches=2 | head -n 2
+  $ dryepoch run s.json --set steps=1 --set parallel.microbatches=2 | grep . | head -n 3
+  stragglers[0] holds in no step: the run has 1, from 0 ns to 40 ms. Move it, or set more "steps".
   Step time    40 ms, 800 samples/s
   Peak memory  200 MB of 1 GB on device 0: activation 40 MB, parameter 80 MB, gradient 80 MB
 
