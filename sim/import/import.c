@@ -15,6 +15,16 @@ static const struct {
     {"cluster", FILE_OTHER_JSON},  {"schema", FILE_EXECUTION_TRACE}, {"finish_ts", FILE_EXECUTION_TRACE},
 };
 
+// One element at a time, because an execution trace's nodes are too many to hold at once.
+static Status skip_list(JsonStream *stream, Error *error) {
+    TRY(json_stream_enter(stream, '[', error));
+    const cJSON *element = NULL;
+    do
+        TRY(json_stream_element(stream, &element, error));
+    while (element);
+    return STATUS_OK;
+}
+
 static Status identify_json(Arena *arena, const char *path, FileIdentity *identity, Error *error) {
     JsonStream *stream = NULL;
     char first = 0;
@@ -27,7 +37,7 @@ static Status identify_json(Arena *arena, const char *path, FileIdentity *identi
     for (;;) {
         const char *key = NULL;
         TRY(json_stream_key(stream, &key, error));
-        if (!key || text_equal(key, "nodes"))
+        if (!key || (identity->kind == FILE_EXECUTION_TRACE && identity->pid != NONE))
             return STATUS_OK;
         for (int32_t i = 0; i < LENGTH(TELLING_KEYS); i++) {
             if (!text_equal(key, TELLING_KEYS[i].key))
@@ -38,7 +48,8 @@ static Status identify_json(Arena *arena, const char *path, FileIdentity *identi
         }
         bool is_pid = text_equal(key, "pid");
         const cJSON *value = NULL;
-        TRY(json_stream_value(stream, &value, error));
+        TRY(json_stream_peek(stream, &first, error));
+        TRY(first == '[' ? skip_list(stream, error) : json_stream_value(stream, &value, error));
         identity->pid = is_pid ? json_integer(value, NONE) : identity->pid;
     }
 }

@@ -85,6 +85,22 @@ def test_an_execution_trace_names_the_tensors(user, job, flat, id_offset):
     assert user.peak_bytes(job, execution, view="graph") == PEAK
 
 
+@pytest.mark.parametrize("keys", [("nodes", "schema", "pid"), ("schema", "nodes", "pid")])
+def test_execution_traces_find_their_profiles_in_any_order_of_keys(user, record, keys):
+    files = []
+    for rank, size in enumerate((4 * KB, 8 * KB)):
+        profile = record(rank=rank, world_size=2)
+        profile.node(profile.launch(0, 15, 115), [], [(1, size)])
+        for event in profile.events:
+            event["pid"] += rank if event["cat"] != "kernel" else 0
+        document = profile.execution_document()
+        document["pid"] += rank
+        path = profile.path.with_suffix(".et.json")
+        path.write_text(json.dumps({key: document[key] for key in keys}))
+        files = [path, *files, profile]
+    assert [device["peak_allocated_bytes"] for device in user.run(*files)["devices"]] == [4 * KB, 8 * KB]
+
+
 def test_with_no_allocator_events_tensors_go_at_their_last_use(user, profile):
     train(profile, has_memory=False)
     summary = user.run(profile, profile.save_execution())
