@@ -77,6 +77,9 @@ static void compare_with_long_run(Arena *arena, const Scenario *scenario, const 
     if (status == STATUS_OK) {
         Stretch first = sum_steps(outcome.steps.items, cycle);
         Stretch last = sum_steps(outcome.steps.items + job.rounds - cycle, cycle);
+        // The reader compares with the step that is printed, and a timeline's may differ from its graph's.
+        if (result->plan->view == VIEW_TIMELINE && result->outcome.steps.count == cycle)
+            first.time_ns = total_ns;
         double change = (last.time_ns - first.time_ns) / MAX(total_ns, first.time_ns);
         double host_change = (last.host_ns - first.host_ns) / MAX(total_ns, first.time_ns);
         if (MIN(change, host_change) > TOLERANCE || MAX(change, host_change) < -TOLERANCE)
