@@ -43,10 +43,13 @@ static int64_t missing_bytes(const Memory *memory, int64_t asked_bytes) {
                                                      : memory->allocated_bytes + asked_bytes - memory->capacity_bytes;
 }
 
-static void note_shortage(DeviceRun *device, const char *op, int64_t asked_bytes) {
-    Memory *memory = &device->memory;
-    memory->shortage = (Shortage){device->index, op, asked_bytes, memory->capacity_bytes - memory->allocated_bytes,
-                                  .capacity_bytes = memory->capacity_bytes};
+Shortage memory_shortage(const DeviceRun *device, const char *op, int64_t asked_bytes) {
+    const Memory *memory = &device->memory;
+    return (Shortage){.device = device->index,
+                      .op = op,
+                      .asked_bytes = asked_bytes,
+                      .free_bytes = memory->capacity_bytes - memory->allocated_bytes,
+                      .capacity_bytes = memory->capacity_bytes};
 }
 
 Status memory_exhausted(Engine *engine, const DeviceRun *device, Error *error) {
@@ -69,7 +72,7 @@ Status memory_start(Engine *engine, DeviceRun *device, Error *error) {
         resident_bytes += program->tensors.items[i].resident ? program->tensors.items[i].bytes : 0;
     }
     if (missing_bytes(memory, resident_bytes) > 0) {
-        note_shortage(device, "what stays in memory between steps", resident_bytes);
+        memory->shortage = memory_shortage(device, "what stays in memory between steps", resident_bytes);
         memory->shortage.at_start = true;
         return memory_exhausted(engine, device, error);
     }
@@ -150,7 +153,7 @@ Status memory_prepare(Engine *engine, LaneRun *lane, const Task **task, Error *e
     if (engine->policy && missing_bytes(&device->memory, bytes) > 0)
         TRY(make_room(engine, device, bytes, error));
     if (missing_bytes(&device->memory, bytes) > 0) {
-        note_shortage(device, next->name, bytes);
+        device->memory.shortage = memory_shortage(device, next->name, bytes);
         if (!device->program->side_lanes_use_memory)
             return memory_exhausted(engine, device, error);
         lane->state = STATE_AWAITS_MEMORY;

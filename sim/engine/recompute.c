@@ -42,9 +42,7 @@ static Status check_thrashing(Engine *engine, const LaneRun *lane, Error *error)
     memory->counted_serial = lane->serial;
     if (++memory->recomputations_in_call <= (int64_t)THRASHING_RATIO * lane->body->tasks[COMPUTE_LANE].count)
         return STATUS_OK;
-    engine->outcome->shortage =
-        (Shortage){lane->device->index, lane_next_task(lane)->name, 0, memory->capacity_bytes - memory->allocated_bytes,
-                   .capacity_bytes = memory->capacity_bytes};
+    engine->outcome->shortage = memory_shortage(lane->device, lane_next_task(lane)->name, 0);
     return FAIL(error, STATUS_DOES_NOT_FIT,
                 "the memory policy thrashes on device %d: by %.200s it has recomputed %d times as many operators as "
                 "the step has",

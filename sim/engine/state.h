@@ -168,6 +168,7 @@ void memory_finish(Engine *engine, LaneRun *lane);
 void memory_set_resident(Engine *engine, DeviceRun *device, int32_t tensor, bool resident);
 void memory_report(Engine *engine, DeviceRun *device);
 void memory_charge_decision(Engine *engine, DeviceRun *device);
+Shortage memory_shortage(const DeviceRun *device, const char *op, int64_t asked_bytes);
 Status memory_exhausted(Engine *engine, const DeviceRun *device, Error *error);
 
 // recompute.c

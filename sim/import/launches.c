@@ -127,7 +127,7 @@ static void mark_launches(Profile *profile) {
             continue;
         }
         HostCall *call = &profile->calls.items[index];
-        bool crosses_host = work->kind == ACTIVITY_COPY_IN || work->kind == ACTIVITY_COPY_OUT;
+        bool crosses_host = activity_crosses_host(work->kind);
         bool blocks = crosses_host && copy_blocks(profile_text(profile, call->name), profile_text(profile, work->name));
         // ROCm labels a copy of host memory as one on the device, or does it with a kernel.
         blocks |= call->kind == ACTIVITY_STREAM_SYNC;

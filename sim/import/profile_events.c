@@ -204,7 +204,7 @@ static void add_work(ProfileReading *reading, const Event *event, const char *na
         profile->gpu = profile->gpu == NONE ? device : profile->gpu;
     }
     Transfer transfer = NO_TRANSFER;
-    bool has_transfer = kind == ACTIVITY_COPY_IN || kind == ACTIVITY_COPY_OUT;
+    bool has_transfer = activity_crosses_host(kind);
     int64_t bytes = has_transfer ? argument(event, "bytes", UNKNOWN_BYTES) : UNKNOWN_BYTES;
     transfer.bytes = bytes >= 0 && (double)bytes <= MAX_BYTES ? bytes : UNKNOWN_BYTES;
     transfer.pageable = has_transfer && text_contains(name, "Pageable");

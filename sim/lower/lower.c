@@ -66,7 +66,7 @@ static int64_t rank_lead_ns(const Timeline *timeline, double speed) {
             (work->call != NONE && activities[work->call].start_ns >= boundary_ns))
             continue;
         lead_ns = MAX(lead_ns, activity_end_ns(work) - boundary_ns);
-        if (work->kind != ACTIVITY_COLLECTIVE && work->kind != ACTIVITY_COPY_IN && work->kind != ACTIVITY_COPY_OUT)
+        if (work->kind != ACTIVITY_COLLECTIVE && !activity_crosses_host(work->kind))
             compute_ns += activity_end_ns(work) - MAX(work->start_ns, boundary_ns);
     }
     return lead_ns - llround((double)MIN(compute_ns, lead_ns) * (1 - 1 / speed));

@@ -123,17 +123,19 @@ static Status settle_communication(const Planning *planning, Error *error) {
     return STATUS_OK;
 }
 
-static void settle_buckets(const Planning *planning) {
+static void settle_reduction(const Planning *planning) {
     Parallel *parallel = &planning->plan->parallel;
     BucketMemory usual = planning->is_recorded ? BUCKETS_COPIES : BUCKETS_VIEWS;
     if (parallel->buckets == BUCKETS_AUTO)
         parallel->buckets = usual;
-    if (planning->facts.collectives > 0 && (parallel->buckets != usual || parallel->bucket_bytes != BUCKET_BYTES ||
-                                            parallel->first_bucket_bytes != FIRST_BUCKET_BYTES))
+    if (planning->facts.collectives == 0)
+        return;
+    if (parallel->buckets != usual || parallel->bucket_bytes != BUCKET_BYTES ||
+        parallel->first_bucket_bytes != FIRST_BUCKET_BYTES)
         notes_add(planning->arena, planning->notes,
                   "The bucket settings have no effect, because the trace has its own collectives. To try other "
                   "buckets, record the job on one GPU without DDP.");
-    if (parallel->collective != ALGORITHM_RING && planning->facts.collectives > 0 && !planning->plan->uses_links)
+    if (parallel->collective != ALGORITHM_RING && !planning->plan->uses_links)
         notes_add(planning->arena, planning->notes,
                   "\"parallel.collective\" has no effect until the cluster describes links between the GPUs.");
 }
@@ -213,7 +215,7 @@ Status plan_make(Arena *arena, const Request *request, const Trace *trace, const
     gather_facts(&planning);
     TRY(settle_size(&planning, error));
     TRY(settle_communication(&planning, error));
-    settle_buckets(&planning);
+    settle_reduction(&planning);
     TRY(settle_batch(&planning, error));
     return settle_view(&planning, error);
 }

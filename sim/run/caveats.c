@@ -53,16 +53,15 @@ static Stretch sum_steps(const StepOutcome *steps, int32_t count) {
     return sum;
 }
 
-// A run starts with the lead that the host had in the recording, which may be far from the one that it gains on this
-// cluster. Playing the graph on shows where the steps settle. Noise moves their time too, but hardly the host's part.
-static void compare_with_long_run(Arena *arena, const Scenario *scenario, const Result *result, TextVec *notes) {
+typedef struct {
+    int32_t cycle; // the trace's steps
+    Stretch first, last;
+} LongRun;
+
+// Plays the plan's graph for several cycles, with no policy. False if it does not run so.
+static bool play_long_run(Arena *arena, const Scenario *scenario, Plan plan, LongRun *run) {
     enum { FEWEST_STEPS = 6 };
-    const StepOutcome *steps = result->outcome.steps.items;
-    double total_ns = sum_steps(steps, result->outcome.steps.count).time_ns;
-    if ((double)steps[0].parts_ns[PART_HOST] <= TOLERANCE * total_ns)
-        return;
     Arena *scratch = arena_child_new(arena);
-    Plan plan = *result->plan;
     plan.view = VIEW_GRAPH;
     plan.steps = 0;
     Job job;
@@ -74,22 +73,34 @@ static void compare_with_long_run(Arena *arena, const Scenario *scenario, const 
         job.rounds *= 2 + (FEWEST_STEPS - 1) / cycle;
         status = engine_run(scratch, &(EngineSetup){&job, .disturbances = &scenario->disturbances}, &outcome, &ignored);
     }
-    if (status == STATUS_OK) {
-        Stretch first = sum_steps(outcome.steps.items, cycle);
-        Stretch last = sum_steps(outcome.steps.items + job.rounds - cycle, cycle);
-        // The reader compares with the step that is printed, and a timeline's may differ from its graph's.
-        if (result->plan->view == VIEW_TIMELINE && result->outcome.steps.count == cycle)
-            first.time_ns = total_ns;
-        double change = (last.time_ns - first.time_ns) / MAX(total_ns, first.time_ns);
-        double host_change = (last.host_ns - first.host_ns) / MAX(total_ns, first.time_ns);
-        if (MIN(change, host_change) > TOLERANCE || MAX(change, host_change) < -TOLERANCE)
-            notes_add(arena, notes,
-                      "A long run's steps are about %.0f%% %s, because the host %s ahead of the device than it starts "
-                      "here. Set \"steps\" to 100 or so to simulate that.",
-                      100 * fabs(change), change < 0 ? "shorter" : "longer",
-                      change < 0 ? "gets further" : "stays less far");
-    }
+    if (status == STATUS_OK)
+        *run = (LongRun){cycle, sum_steps(outcome.steps.items, cycle),
+                         sum_steps(outcome.steps.items + job.rounds - cycle, cycle)};
     arena_child_free(scratch);
+    return status == STATUS_OK;
+}
+
+// A run starts with the lead that the host had in the recording, which may be far from the one that it gains on this
+// cluster. Playing the graph on shows where the steps settle. Noise moves their time too, but hardly the host's part.
+static void compare_with_long_run(Arena *arena, const Scenario *scenario, const Result *result, TextVec *notes) {
+    const StepOutcome *steps = result->outcome.steps.items;
+    double total_ns = sum_steps(steps, result->outcome.steps.count).time_ns;
+    LongRun run;
+    if ((double)steps[0].parts_ns[PART_HOST] <= TOLERANCE * total_ns ||
+        !play_long_run(arena, scenario, *result->plan, &run))
+        return;
+    // The reader compares with the step that is printed, and a timeline's may differ from its graph's.
+    if (result->plan->view == VIEW_TIMELINE && result->outcome.steps.count == run.cycle)
+        run.first.time_ns = total_ns;
+    double whole_ns = MAX(total_ns, run.first.time_ns);
+    double change = (run.last.time_ns - run.first.time_ns) / whole_ns;
+    double host_change = (run.last.host_ns - run.first.host_ns) / whole_ns;
+    if (MIN(change, host_change) > TOLERANCE || MAX(change, host_change) < -TOLERANCE)
+        notes_add(arena, notes,
+                  "A long run's steps are about %.0f%% %s, because the host %s ahead of the device than it starts "
+                  "here. Set \"steps\" to 100 or so to simulate that.",
+                  100 * fabs(change), change < 0 ? "shorter" : "longer",
+                  change < 0 ? "gets further" : "stays less far");
 }
 
 static bool misses_every_step(const Window *window, const Outcome *outcome) {

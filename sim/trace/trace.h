@@ -203,6 +203,10 @@ static inline bool activity_on_device(ActivityKind kind) {
     return kind >= ACTIVITY_KERNEL;
 }
 
+static inline bool activity_crosses_host(ActivityKind kind) {
+    return kind == ACTIVITY_COPY_IN || kind == ACTIVITY_COPY_OUT;
+}
+
 static inline int64_t activity_end_ns(const Activity *activity) {
     return activity->start_ns + activity->duration_ns;
 }
