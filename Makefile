@@ -2,7 +2,7 @@
 BUILD ?= build
 CFLAGS ?= -O2 -g
 SANITIZED := $(BUILD)/sanitized
-.DEFAULT_GOAL := $(BUILD)/dryepoch
+.DEFAULT_GOAL := all
 
 ifeq ($(MAKELEVEL),0)
 MAKEFLAGS += --jobs=$(shell getconf _NPROCESSORS_ONLN) --no-print-directory
@@ -13,11 +13,11 @@ ifndef V
 endif
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: help demo test setup bench accuracy clean libraries check unit pytest lint format
+.PHONY: all help demo test setup bench accuracy clean libraries check unit pytest lint format
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 help:
-	echo 'make             build $(BUILD)/dryepoch; installs nothing (V=1 shows the commands)'
+	echo 'make             build $(BUILD)/dryepoch, and the CUPTI library if CUDA is found; installs nothing (V=1 shows how)'
 	echo 'make demo        simulate a recorded ResNet step on a mixed cluster; installs what it lacks'
 	echo 'make test        unit, pytest and lint; installs what it lacks'
 	echo 'make unit        C tests under ASan and UBSan (ONLY=tests/base for some of them)'
@@ -26,6 +26,8 @@ help:
 	echo 'make format      rewrite C and Python files in the house format (ONLY=... likewise)'
 	echo 'make bench       speed and memory (REFERENCE=DIR adds real profiles)'
 	echo 'make accuracy    score against the measurements in REFERENCE=DIR'
+	echo 'make bundle      $(BUILD)/bundle/, which runs on machines with no compiler, libraries or network'
+	echo 'make gpu-check   record models on a GPU and check the recordings (DEVICE=cpu, OUT=folder)'
 	echo 'make setup       install everything, with PyTorch for recording traces'
 
 # Targets that install go on in a second make, which sees the new libraries.
@@ -62,11 +64,14 @@ LANGUAGE := -std=c11 -D_XOPEN_SOURCE=700 -ffp-contract=off $(INCLUDES)
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
 
 SOURCES := $(wildcard sim/*/*.c)
+PROGRAM_OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+
+all: $(BUILD)/dryepoch
 
 libraries:
 	CC='$(CC)' scripts/setup check
 
-$(BUILD)/dryepoch: $(SOURCES:%.c=$(BUILD)/%.o)
+$(BUILD)/dryepoch: $(PROGRAM_OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 	echo 'built $@'
 
@@ -74,16 +79,18 @@ $(BUILD)/sim/%.o: sim/%.c | libraries
 	mkdir -p $(@D)
 	$(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
 
-# Tests
-
 # The files that ONLY selects: all whose path starts with one of its words.
 selected = $(if $(ONLY),$(filter $(addsuffix %,$(ONLY)),$1),$1)
 
+include capture/capture.mk
+
+# Tests
+
 SANITIZE := -O1 -g -fno-omit-frame-pointer -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
 TEST_LANGUAGE := $(LANGUAGE) -Itests $(patsubst -I%,-isystem %,$(shell pkg-config --cflags cmocka 2>/dev/null))
-UNIT_TESTS := $(patsubst %.c,$(SANITIZED)/%,$(call selected,$(wildcard tests/*/test_*.c)))
+UNIT_TESTS := $(patsubst %.c,$(SANITIZED)/%,$(call selected,$(filter-out $(SKIPPED),$(wildcard tests/*/test_*.c))))
 # Test code that is no program of its own: tests/support/, and any helper beside the tests that use it.
-TEST_HELPERS := $(filter-out $(wildcard tests/*/test_*.c),$(wildcard tests/*/*.c))
+TEST_HELPERS := $(filter-out $(SKIPPED) $(wildcard tests/*/test_*.c),$(wildcard tests/*/*.c))
 # A sanitizer's own exit status is 1, which a test could take for an orderly failure.
 export ASAN_OPTIONS := exitcode=70:allocator_may_return_null=1
 export UBSAN_OPTIONS := exitcode=70:print_stacktrace=1
@@ -111,7 +118,7 @@ $(UNIT_TESTS): %: %.o $(SANITIZED)/testing.a
 
 $(SANITIZED)/%.o: %.c | libraries
 	mkdir -p $(@D)
-	$(CC) $(TEST_LANGUAGE) $(WARNINGS) -Werror $(SANITIZE) -MMD -MP -c $< -o $@
+	$(CC) $(TEST_LANGUAGE) $(TEST_EXTRAS) $(WARNINGS) -Werror $(SANITIZE) -MMD -MP -c $< -o $@
 
 # Linters
 
@@ -119,13 +126,13 @@ $(SANITIZED)/%.o: %.c | libraries
 CLANG_FORMAT ?= $(or $(shell command -v clang-format-14),clang-format)
 CLANG_TIDY ?= $(or $(shell command -v clang-tidy-14),clang-tidy)
 # Some packages of clang-tidy come without stddef.h and its like; the compiler's own serve.
-TIDY_FLAGS = $(TEST_LANGUAGE) -idirafter $(shell $(CC) -print-file-name=include)
-C_FILES := $(call selected,$(wildcard sim/*/*.[ch] tests/*/*.[ch]))
+TIDY_FLAGS = $(TEST_LANGUAGE) $(TEST_EXTRAS) -idirafter $(shell $(CC) -print-file-name=include)
+C_FILES := $(call selected,$(wildcard sim/*/*.[ch] capture/*/*.[ch] capture/*/*.cu tests/*/*.[ch]))
 LUA_FILES = $(call selected,$(shell find policies tests -name '*.lua'))
-PYTHON_FILES = $(call selected,$(shell find scripts tests -name '*.py') scripts/accuracy scripts/bench)
+PYTHON_FILES = $(call selected,$(shell find capture scripts tests -name '*.py') scripts/accuracy scripts/bench)
 PYTHON_SOURCES = $(filter-out tests/%,$(PYTHON_FILES))
 
-lint: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+lint: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out $(SKIPPED),$(filter %.c,$(C_FILES))))
 	$(if $(C_FILES),$(CLANG_FORMAT) --dry-run --Werror $(C_FILES))
 	$(if $(LUA_FILES),luacheck --quiet $(LUA_FILES))
 	$(if $(PYTHON_FILES),ruff check --quiet $(PYTHON_FILES) && ruff format --quiet --diff $(PYTHON_FILES))

@@ -1,0 +1,37 @@
+// A trace file in the JSON of PyTorch's profiler, which takes its name only when it is whole. It has a buffer of its
+// own because a forked child would write a stdio buffer a second time.
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    int descriptor;
+    int failure; // the first errno; nothing is written after it
+    uint64_t base_ns;
+    bool has_events;
+    size_t used;
+    char path[PATH_MAX], part_path[PATH_MAX];
+    char buffer[1 << 16];
+} Output;
+
+// These two return 0 or an errno. Times are written relative to `base_ns`.
+int output_open(Output *output, const char *path, uint64_t base_ns);
+int output_close(Output *output);
+void output_discard(Output *output);
+
+// For text of a bounded length: under 1,000 bytes.
+void output_format(Output *output, const char *format, ...) __attribute__((format(printf, 2, 3)));
+// As a JSON string. Bytes that are not UTF-8 become U+FFFD.
+void output_string(Output *output, const char *text);
+
+typedef struct {
+    const char *category, *name;
+    int64_t process, thread;
+    uint64_t start_ns, end_ns; // an end of 0 makes it an instant
+} Heading;
+
+// Writes an event up to the opening of its "args". The caller writes those, and "}}".
+void output_event(Output *output, Heading heading);
