@@ -13,7 +13,7 @@ struct Decoder {
     size_t dropped;
     void *kernel_names; // a search tree of KernelName
     Held held;
-    Output output;
+    Writer writer;
 };
 
 typedef struct {
@@ -63,21 +63,22 @@ typedef struct {
             (record)->correlationId                                                                                    \
     }
 
-// Work that had not finished when its buffer was forced out has no times, and counts as dropped.
+// Work counts as dropped if it has no times, because it had not finished at the flush, or has another clock's.
 static bool begin_work(Decoder *decoder, const char *category, const char *name, Work work) {
-    if (!work.start_ns || work.end_ns < work.start_ns || !held_add_context(&decoder->held, work.context, work.device)) {
+    bool is_timed = work.start_ns >= decoder->writer.base_ns && work.end_ns >= work.start_ns;
+    if (!is_timed || !held_add_context(&decoder->held, work.context, work.device)) {
         decoder->dropped++;
         return false;
     }
-    output_event(&decoder->output, (Heading){category, name, work.device, work.stream, work.start_ns, work.end_ns});
-    output_format(&decoder->output, "\"device\":%u,\"stream\":%u,\"correlation\":%u", work.device, work.stream,
+    writer_event(&decoder->writer, (Heading){category, name, work.device, work.stream, work.start_ns, work.end_ns});
+    writer_format(&decoder->writer, "\"device\":%u,\"stream\":%u,\"correlation\":%u", work.device, work.stream,
                   work.correlation);
     return true;
 }
 
 static void write_kernel(Decoder *decoder, const KernelRecord *kernel) {
     if (begin_work(decoder, "kernel", kernel_name(decoder, kernel->name ? kernel->name : ""), WORK_OF(kernel)))
-        output_format(&decoder->output, ",\"grid\":[%d,%d,%d],\"block\":[%d,%d,%d]}}", kernel->gridX, kernel->gridY,
+        writer_format(&decoder->writer, ",\"grid\":[%d,%d,%d],\"block\":[%d,%d,%d]}}", kernel->gridX, kernel->gridY,
                       kernel->gridZ, kernel->blockX, kernel->blockY, kernel->blockZ);
 }
 
@@ -96,14 +97,14 @@ static void write_copy(Decoder *decoder, const CopyRecord *copy, Work work) {
              DIRECTIONS[copy->copyKind < COUNT_OF(DIRECTIONS) ? copy->copyKind : 0], memory_name(copy->srcKind),
              memory_name(copy->dstKind));
     if (begin_work(decoder, "gpu_memcpy", name, work))
-        output_format(&decoder->output, ",\"bytes\":%" PRIu64 "}}", copy->bytes);
+        writer_format(&decoder->writer, ",\"bytes\":%" PRIu64 "}}", copy->bytes);
 }
 
 static void write_memset(Decoder *decoder, const MemsetRecord *fill) {
     char name[32];
     snprintf(name, sizeof name, "Memset (%s)", memory_name(fill->memoryKind));
     if (begin_work(decoder, "gpu_memset", name, WORK_OF(fill)))
-        output_format(&decoder->output, ",\"bytes\":%" PRIu64 "}}", fill->bytes);
+        writer_format(&decoder->writer, ",\"bytes\":%" PRIu64 "}}", fill->bytes);
 }
 
 // The release that brought the call ("_v7000"), and the marks of per-thread default streams. "_v2" is part of a name.
@@ -127,16 +128,16 @@ static void write_call(Decoder *decoder, const CallRecord *call) {
     char name[128];
     snprintf(name, sizeof name, "%s", known ? known + strspn(known, "_") : "unknown");
     strip_suffixes(name);
-    output_event(&decoder->output, (Heading){is_runtime ? "cuda_runtime" : "cuda_driver", name, call->processId,
+    writer_event(&decoder->writer, (Heading){is_runtime ? "cuda_runtime" : "cuda_driver", name, call->processId,
                                              call->threadId, call->start, call->end});
-    output_format(&decoder->output, "\"correlation\":%u}}", call->correlationId);
+    writer_format(&decoder->writer, "\"correlation\":%u}}", call->correlationId);
 }
 
 static void write_external(Decoder *decoder, const ExternalRecord *external) {
     if (external->externalKind != CUPTI_EXTERNAL_CORRELATION_KIND_CUSTOM2)
         return;
-    output_event(&decoder->output, (Heading){"external_correlation", "external", 0, 0, decoder->output.base_ns, 0});
-    output_format(&decoder->output, "\"correlation\":%u,\"id\":%" PRIu64 "}}", external->correlationId,
+    writer_event(&decoder->writer, (Heading){"external_correlation", "external", 0, 0, decoder->writer.base_ns, 0});
+    writer_format(&decoder->writer, "\"correlation\":%u,\"id\":%" PRIu64 "}}", external->correlationId,
                   external->externalId);
 }
 
@@ -181,7 +182,7 @@ void decoder_add_dropped(Decoder *decoder, size_t count) {
 
 Decoder *decoder_new(const Cupti *cupti, const char *path, uint64_t base_ns) {
     Decoder *decoder = calloc(1, sizeof *decoder);
-    int failure = decoder ? output_open(&decoder->output, path, base_ns) : ENOMEM;
+    int failure = decoder ? writer_open(&decoder->writer, path, base_ns) : ENOMEM;
     if (failure) {
         free(decoder);
         errno = failure;
@@ -198,22 +199,22 @@ static void decoder_free(Decoder *decoder) {
 }
 
 int decoder_finish(Decoder *decoder, const char *problem) {
-    Output *output = &decoder->output;
+    Writer *writer = &decoder->writer;
     uint32_t version = 0;
     if (decoder->cupti)
         decoder->cupti->GetVersion(&version);
-    held_write_events(&decoder->held, output);
-    output_format(output, "\n],\n\"deviceProperties\":[");
-    held_write_devices(&decoder->held, output);
-    output_format(output, "],\n\"cupti\":{\"version\":%u,\"dropped\":%zu,\"error\":", version, decoder->dropped);
-    output_string(output, problem ? problem : "");
-    output_format(output, "}}\n");
-    int failure = output_close(output);
+    held_write_events(&decoder->held, writer);
+    writer_format(writer, "\n],\n\"deviceProperties\":[");
+    held_write_devices(&decoder->held, writer);
+    writer_format(writer, "],\n\"cupti\":{\"version\":%u,\"dropped\":%zu,\"error\":", version, decoder->dropped);
+    writer_string(writer, problem ? problem : "");
+    writer_format(writer, "}}\n");
+    int failure = writer_close(writer);
     decoder_free(decoder);
     return failure;
 }
 
 void decoder_discard(Decoder *decoder) {
-    output_discard(&decoder->output);
+    writer_discard(&decoder->writer);
     decoder_free(decoder);
 }

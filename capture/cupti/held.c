@@ -60,12 +60,12 @@ static bool add_device(Held *held, const DeviceRecord *record) {
     return device->name;
 }
 
-void held_write_devices(const Held *held, Output *output) {
+void held_write_devices(const Held *held, Writer *writer) {
     const DeviceRecord *devices = held->devices.items;
     for (size_t i = 0; i < held->devices.count; i++) {
-        output_format(output, "%s{\"id\":%u,\"name\":", i ? "," : "", devices[i].id);
-        output_string(output, devices[i].name ? devices[i].name : "");
-        output_format(output, ",\"totalGlobalMem\":%" PRIu64 "}", devices[i].globalMemorySize);
+        writer_format(writer, "%s{\"id\":%u,\"name\":", i ? "," : "", devices[i].id);
+        writer_string(writer, devices[i].name ? devices[i].name : "");
+        writer_format(writer, ",\"totalGlobalMem\":%" PRIu64 "}", devices[i].globalMemorySize);
     }
 }
 
@@ -95,7 +95,7 @@ static const EventRecord *awaited_event(const Held *held, const SyncRecord *sync
     return found ? &events[low - 1] : NULL;
 }
 
-static void write_sync(const Held *held, Output *output, const SyncRecord *sync) {
+static void write_sync(const Held *held, Writer *writer, const SyncRecord *sync) {
     static const char *const NAMES[] = {"Unknown Sync", "Event Sync", "Stream Wait Event", "Stream Sync",
                                         "Context Sync"};
     const ContextRecord *context = find_context(held, sync->contextId);
@@ -103,15 +103,15 @@ static void write_sync(const Held *held, Output *output, const SyncRecord *sync)
     // CUPTI's "no stream" becomes -1.
     int32_t stream = (int32_t)sync->streamId;
     const char *name = NAMES[sync->type < COUNT_OF(NAMES) ? sync->type : 0];
-    output_event(output, (Heading){"cuda_sync", name, device, stream, sync->start, sync->end});
-    output_format(output, "\"correlation\":%u,\"device\":%u,\"stream\":%d", sync->correlationId, device, stream);
+    writer_event(writer, (Heading){"cuda_sync", name, device, stream, sync->start, sync->end});
+    writer_format(writer, "\"correlation\":%u,\"device\":%u,\"stream\":%d", sync->correlationId, device, stream);
     if (sync->type == CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_EVENT_SYNCHRONIZE ||
         sync->type == CUPTI_ACTIVITY_SYNCHRONIZATION_TYPE_STREAM_WAIT_EVENT) {
         const EventRecord *event = awaited_event(held, sync);
-        output_format(output, ",\"wait_on_stream\":%d,\"wait_on_cuda_event_record_corr_id\":%" PRId64,
+        writer_format(writer, ",\"wait_on_stream\":%d,\"wait_on_cuda_event_record_corr_id\":%" PRId64,
                       event ? (int32_t)event->streamId : -1, event ? (int64_t)event->correlationId : -1);
     }
-    output_format(output, "}}");
+    writer_format(writer, "}}");
 }
 
 // NVTX ranges
@@ -140,7 +140,7 @@ static bool starts_with_word(const char *name, const char *word) {
 }
 
 // Ids count up as ranges start. A range that began before the recording, or outlasts it, is left out.
-static void write_ranges(Held *held, Output *output) {
+static void write_ranges(Held *held, Writer *writer) {
     list_sort(&held->markers, sizeof(MarkerRecord), compare_markers);
     const MarkerRecord *markers = held->markers.items;
     size_t steps = 0;
@@ -151,9 +151,9 @@ static void write_ranges(Held *held, Output *output) {
         char step[40] = "";
         if (starts_with_word(start->name, "step") || starts_with_word(start->name, "iteration"))
             snprintf(step, sizeof step, "ProfilerStep#%zu", steps++);
-        output_event(output, (Heading){"user_annotation", *step ? step : start->name, start->objectId.pt.processId,
+        writer_event(writer, (Heading){"user_annotation", *step ? step : start->name, start->objectId.pt.processId,
                                        start->objectId.pt.threadId, start->timestamp, end->timestamp});
-        output_format(output, "}}");
+        writer_format(writer, "}}");
     }
 }
 
@@ -173,13 +173,13 @@ static void keep_record(void *record __attribute__((unused))) {
 }
 
 // The change in allocated bytes. Releasing what was allocated before the recording changes nothing.
-static int64_t apply_allocation(void **live, const MemoryRecord *record, Output *output) {
+static int64_t apply_allocation(void **live, const MemoryRecord *record, Writer *writer) {
     if (record->memoryOperationType == CUPTI_ACTIVITY_MEMORY_OPERATION_TYPE_ALLOCATION) {
         const MemoryRecord **slot = tsearch(record, live, compare_addresses);
         if (slot)
             *slot = record;
         else
-            output->failure = ENOMEM;
+            writer->failure = ENOMEM;
         return (int64_t)record->bytes;
     }
     const MemoryRecord **slot = tfind(record, live, compare_addresses);
@@ -188,20 +188,20 @@ static int64_t apply_allocation(void **live, const MemoryRecord *record, Output 
     return -bytes;
 }
 
-static void write_allocations(Held *held, Output *output) {
+static void write_allocations(Held *held, Writer *writer) {
     enum { MOST_DEVICES = 256 };
     int64_t total_bytes[MOST_DEVICES] = {0};
     void *live = NULL;
     list_sort(&held->allocations, sizeof(MemoryRecord), compare_times);
     for (size_t i = 0; i < held->allocations.count; i++) {
         const MemoryRecord *record = (const MemoryRecord *)held->allocations.items + i;
-        int64_t bytes = record->deviceId < MOST_DEVICES ? apply_allocation(&live, record, output) : 0;
+        int64_t bytes = record->deviceId < MOST_DEVICES ? apply_allocation(&live, record, writer) : 0;
         if (bytes == 0)
             continue;
         total_bytes[record->deviceId] += bytes;
-        output_event(output, (Heading){"cpu_instant_event", "[memory]", record->processId, record->processId,
+        writer_event(writer, (Heading){"cpu_instant_event", "[memory]", record->processId, record->processId,
                                        record->timestamp, 0});
-        output_format(output,
+        writer_format(writer,
                       "\"Addr\":%" PRIu64 ",\"Bytes\":%" PRId64 ",\"Total Allocated\":%" PRId64
                       ",\"Device Type\":1,\"Device Id\":%u}}",
                       record->address, bytes, total_bytes[record->deviceId], record->deviceId);
@@ -230,12 +230,12 @@ bool held_add(Held *held, const CUpti_Activity *record) {
     }
 }
 
-void held_write_events(Held *held, Output *output) {
+void held_write_events(Held *held, Writer *writer) {
     list_sort(&held->events, sizeof(EventRecord), compare_events);
     for (size_t i = 0; i < held->syncs.count; i++)
-        write_sync(held, output, (const SyncRecord *)held->syncs.items + i);
-    write_ranges(held, output);
-    write_allocations(held, output);
+        write_sync(held, writer, (const SyncRecord *)held->syncs.items + i);
+    write_ranges(held, writer);
+    write_allocations(held, writer);
 }
 
 void held_free(Held *held) {

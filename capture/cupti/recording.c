@@ -25,7 +25,7 @@ typedef enum { IDLE, CHANGING, RECORDING } Phase;
 // CUPTI's callbacks carry no pointer of ours, so the state is the process's.
 // NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
 static struct {
-    pthread_once_t bound, hooked;
+    pthread_once_t bound, clocked, hooked;
     Cupti cupti;
     const char *binding_problem;
     atomic_bool is_deferred;
@@ -36,7 +36,10 @@ static struct {
     pthread_mutex_t lock;
     Decoder *decoder;
     char path[PATH_MAX], message[PATH_MAX + 256];
-} state = {.bound = PTHREAD_ONCE_INIT, .hooked = PTHREAD_ONCE_INIT, .lock = PTHREAD_MUTEX_INITIALIZER};
+} state = {.bound = PTHREAD_ONCE_INIT,
+           .clocked = PTHREAD_ONCE_INIT,
+           .hooked = PTHREAD_ONCE_INIT,
+           .lock = PTHREAD_MUTEX_INITIALIZER};
 
 __attribute__((format(printf, 1, 2))) static const char *message(const char *format, ...) {
     va_list arguments;
@@ -87,11 +90,16 @@ static Decoder *swap_decoder(Decoder *next) {
     return previous;
 }
 
-// CUPTI's default clock. It is registered all the same, because torch.profiler leaves one behind that counts cycles.
 static uint64_t clock_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return (uint64_t)now.tv_sec * SECOND_NS + (uint64_t)now.tv_nsec;
+}
+
+// This is CUPTI's default clock on Linux, but torch.profiler leaves one behind that counts cycles. Only once, because
+// each further registration spoils the times of one more kernel, as PyTorch's users found.
+static void register_clock_once(void) {
+    state.cupti.ActivityRegisterTimestampCallback(clock_ns);
 }
 
 // A whole second, early enough for every time to be positive.
@@ -153,7 +161,7 @@ static const char *take_cupti(bool is_late) {
     cupti->EnableCallback(1, state.subscriber, CUPTI_CB_DOMAIN_RUNTIME_API,
                           CUPTI_RUNTIME_TRACE_CBID_cudaDeviceReset_v3020);
     cupti->SetThreadIdType(CUPTI_ACTIVITY_THREAD_ID_TYPE_SYSTEM);
-    cupti->ActivityRegisterTimestampCallback(clock_ns);
+    pthread_once(&state.clocked, register_clock_once);
     promise_zeroed_buffers(1);
     state.buffers_lent = state.buffers_returned = 0;
     result = cupti->ActivityRegisterCallbacks(lend_buffer, take_buffer);

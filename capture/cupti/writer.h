@@ -15,17 +15,17 @@ typedef struct {
     size_t used;
     char path[PATH_MAX], part_path[PATH_MAX];
     char buffer[1 << 16];
-} Output;
+} Writer;
 
 // These two return 0 or an errno. Times are written relative to `base_ns`.
-int output_open(Output *output, const char *path, uint64_t base_ns);
-int output_close(Output *output);
-void output_discard(Output *output);
+int writer_open(Writer *writer, const char *path, uint64_t base_ns);
+int writer_close(Writer *writer);
+void writer_discard(Writer *writer);
 
 // For text of a bounded length: under 1,000 bytes.
-void output_format(Output *output, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void writer_format(Writer *writer, const char *format, ...) __attribute__((format(printf, 2, 3)));
 // As a JSON string. Bytes that are not UTF-8 become U+FFFD.
-void output_string(Output *output, const char *text);
+void writer_string(Writer *writer, const char *text);
 
 typedef struct {
     const char *category, *name;
@@ -34,4 +34,4 @@ typedef struct {
 } Heading;
 
 // Writes an event up to the opening of its "args". The caller writes those, and "}}".
-void output_event(Output *output, Heading heading);
+void writer_event(Writer *writer, Heading heading);
