@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-import transformers
+from transformers import BertConfig, BertForMaskedLM, GPT2Config, GPT2LMHeadModel, LlamaConfig, LlamaForCausalLM
 
 from dryepoch.workloads.training import Batch, Training, staged
 
@@ -19,18 +19,18 @@ MASK_TOKEN, NO_LABEL = 103, -100
 
 
 def bert(device: str, batch: int, small: bool) -> Training:
-    config = transformers.BertConfig(**({**SMALL, "intermediate_size": 512} if small else {}))
+    config = BertConfig(**({**SMALL, "intermediate_size": 512} if small else {}))
     with torch.device(device):
-        model = transformers.BertForMaskedLM(config)
+        model = BertForMaskedLM(config)
     batches = [_masked(tokens) for (tokens,) in _texts(config, batch, SMALL_LENGTH if small else 384)]
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
     return Training(model, optimizer, staged(batches, device), _masked_loss, device, reads_loss=True)
 
 
 def gpt2(device: str, batch: int, small: bool) -> Training:
-    config = transformers.GPT2Config(use_cache=False, bos_token_id=0, eos_token_id=0, **(SMALL if small else {}))
+    config = GPT2Config(use_cache=False, bos_token_id=0, eos_token_id=0, **(SMALL if small else {}))
     with torch.device(device):
-        model = transformers.GPT2LMHeadModel(config)
+        model = GPT2LMHeadModel(config)
     batches = _texts(config, batch, SMALL_LENGTH if small else 1024)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
     return Training(model, optimizer, staged(batches, device), _causal_loss, device, max_gradient_norm=1.0)
@@ -48,9 +48,9 @@ def llama_8b(device: str, batch: int, small: bool) -> Training:
 def _llama(shape: dict[str, int], length: int, device: str, batch: int, small: bool) -> Training:
     if small:
         shape, length = {**shape, **SMALL, "intermediate_size": 384, "num_key_value_heads": 2}, SMALL_LENGTH
-    config = transformers.LlamaConfig(use_cache=False, **shape)
+    config = LlamaConfig(use_cache=False, **shape)
     with torch.device(device):
-        model = transformers.LlamaForCausalLM(config)
+        model = LlamaForCausalLM(config)
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
     loss = torch.autocast(device, torch.bfloat16)(_causal_loss)
     return Training(model, optimizer, staged(_texts(config, batch, length), device), loss, device)

@@ -1,0 +1,60 @@
+"""The programs that the checks start: `python -m dryepoch.check.probes.NAME RESULT.json DEVICE WORKLOAD...`."""
+
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from importlib import import_module
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dryepoch.workloads import WORKLOADS
+from dryepoch.workloads.training import Training
+
+# The steps, from 0, that capture skips, and those that it records when their graphs differ.
+WARMUP = range(2)
+RECORDED = range(2, 6)
+ROUNDS = 3
+
+
+def serve(measure: Callable[[str, list[str]], Any]) -> None:
+    """Imports the libraries, which takes seconds, and then waits: the GPU is ours once standard input closes."""
+    result_path, device, *names = sys.argv[1:]
+    # An optimizer imports the first of these.
+    for module in ["torch._dynamo", *(f"dryepoch.workloads.{WORKLOADS[name].module}" for name in names)]:
+        import_module(module)
+    sys.stdin.read()
+    result = measure(device, names)
+    if os.environ.get("RANK", "0") == "0":
+        Path(result_path).write_text(json.dumps(result))
+
+
+def train(training: Training, steps: range) -> None:
+    for index in steps:
+        training.step(index)
+
+
+def step_time_s(training: Training) -> float:
+    """The mean over the recorded steps of each one's median time. Nothing but the script waits between steps."""
+    on_gpu = training.device == "cuda"
+
+    def mark() -> Any:
+        if not on_gpu:
+            return time.perf_counter()
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    marks = [mark()]
+    for index in [*RECORDED] * ROUNDS:
+        training.step(index)
+        marks.append(mark())
+    if on_gpu:
+        torch.cuda.synchronize()
+    seconds = [start.elapsed_time(end) / 1e3 if on_gpu else end - start for start, end in pairwise(marks)]
+    return float(statistics.fmean(statistics.median(seconds[i :: len(RECORDED)]) for i in range(len(RECORDED))))
