@@ -101,7 +101,7 @@ unit: $(UNIT_TESTS:%=%.run)
 
 # A passing program shows only its count.
 $(SANITIZED)/%.run: $(SANITIZED)/%
-	if $< >$<.log 2>&1; then echo "$$(grep -F '[  PASSED  ]' $<.log) $*"; else cat $<.log; false; fi
+	if $< >$<.log 2>&1; then echo "$$(grep -F -e '[  PASSED  ]' -e '[  SKIPPED ]' $<.log) $*"; else cat $<.log; false; fi
 
 pytest: $(SANITIZED)/dryepoch
 	DRYEPOCH=$(abspath $<) python3 -m pytest $(ONLY)

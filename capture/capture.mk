@@ -13,6 +13,7 @@ NVCC := $(addsuffix /nvcc,$(call in_toolkit,bin/nvcc))
 HAS_CUPTI := $(and $(CUPTI_HEADERS),$(CUDA_HEADERS),$(CUPTI_FOLDER))
 NO_CUPTI := no CUDA 12 or 13 toolkit with CUPTI was found (CUDA_HOME names one)
 
+BUNDLE ?= $(BUILD)/bundle
 CUPTI_SOURCES := $(wildcard capture/cupti/*.c)
 CUPTI_FLAGS := -D_GNU_SOURCE -Icapture $(addprefix -isystem ,$(sort $(CUPTI_HEADERS) $(CUDA_HEADERS))) \
 	-DCUPTI_FOLDER='"$(CUPTI_FOLDER)"'
@@ -50,7 +51,18 @@ $(foreach folder,$(SANITIZED) $(BUILD)/tidy,$(folder)/capture/cupti/% $(folder)/
 	private TEST_EXTRAS := $(CUPTI_FLAGS)
 $(patsubst %.c,$(SANITIZED)/%,$(wildcard tests/cupti/test_*.c)): $(CUPTI_SOURCES:%.c=$(SANITIZED)/%.o)
 
-pytest: | $(CUPTI_LIBRARY)
+# Stands in for the driver and CUPTI in tests of a recording's life.
+$(SANITIZED)/fake/libcupti.so.13: tests/cupti/fake_cupti.c
+	mkdir -p $(@D)
+	$(CC) -std=c11 $(CUPTI_FLAGS) -fPIC -shared -Wl,-soname,$(@F) -o $@ $<
+	ln -sf $(@F) $(@D)/libcuda.so.1
+
+# The program looks for the library beside itself.
+$(SANITIZED)/libdryepoch_cupti.so: $(BUILD)/libdryepoch_cupti.so
+	mkdir -p $(@D)
+	ln -sf ../$(@F) $@
+
+pytest: | $(if $(HAS_CUPTI),$(SANITIZED)/libdryepoch_cupti.so $(SANITIZED)/fake/libcupti.so.13)
 unit: $(if $(call selected,$(SKIPPED)),skip-cupti)
 
 skip-cupti:
@@ -60,7 +72,7 @@ skip-cupti:
 
 bundle: $(PROGRAM_OBJECTS) $(CUPTI_LIBRARY) $(CUDA_SAMPLE)
 	$(if $(HAS_CUPTI),,echo 'this bundle cannot record on a GPU: $(NO_CUPTI)')
-	CC='$(CC)' scripts/bundle $(BUILD)/bundle $(CUPTI_LIBRARY) $(CUDA_SAMPLE) \
+	CC='$(CC)' scripts/bundle '$(BUNDLE)' $(CUPTI_LIBRARY) $(CUDA_SAMPLE) \
 		$(if $(HAS_CUPTI),$(lastword $(sort $(wildcard $(CUPTI_FOLDER)/libcupti.so.1[23])))) \
 		-- $(PROGRAM_OBJECTS) $(LDFLAGS) $(LIBRARIES)
 

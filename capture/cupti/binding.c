@@ -40,7 +40,8 @@ const char *binding_load(Cupti *cupti) {
     CUPTI_FUNCTIONS(BIND)
     BIND(ActivityEnableRuntimeApi)
     BIND(ActivityEnableDriverApi)
-    BIND(NvtxInitialize2)
+    // Unlike cuptiNvtxInitialize2, this initialises CUPTI first; without that, a range before CUDA's start crashes.
+    cupti->attach_nvtx = (__typeof__(cupti->attach_nvtx))dlsym(library, "InitializeInjectionNvtx2");
 #define IS_MISSING(name) !cupti->name ||
     if (CUPTI_FUNCTIONS(IS_MISSING) 0)
         return "this libcupti lacks functions that those of CUDA 12 and 13 have; put one of those on LD_LIBRARY_PATH";

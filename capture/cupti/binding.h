@@ -34,7 +34,7 @@ typedef struct {
 #undef MEMBER
     // These may be NULL.
     CallSwitch *ActivityEnableRuntimeApi, *ActivityEnableDriverApi;
-    CUptiResult (*NvtxInitialize2)(void *get_export_table);
+    int (*attach_nvtx)(void *get_export_table);
     char *(*demangle)(const char *name, char *buffer, size_t *length, int *status);
 } Cupti;
 

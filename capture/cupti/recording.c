@@ -6,7 +6,6 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdarg.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -23,23 +22,25 @@ enum { BUFFER_BYTES = 8 << 20 };
 typedef enum { IDLE, CHANGING, RECORDING } Phase;
 
 // CUPTI's callbacks carry no pointer of ours, so the state is the process's.
-// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
-static struct {
+typedef struct {
     pthread_once_t bound, clocked, hooked;
     Cupti cupti;
     const char *binding_problem;
-    atomic_bool is_deferred;
+    _Atomic bool is_deferred;
     _Atomic Phase phase;
-    atomic_size_t buffers_lent, buffers_returned;
+    _Atomic size_t buffers_lent, buffers_returned;
     CUpti_SubscriberHandle subscriber;
-    // Guards the decoder. It is never held across a CUPTI call that can deliver a buffer.
+    // Guards the decoder, and claims on the phase. It is never held across a CUPTI call that can deliver a buffer.
     pthread_mutex_t lock;
     Decoder *decoder;
     char path[PATH_MAX], message[PATH_MAX + 256];
-} state = {.bound = PTHREAD_ONCE_INIT,
-           .clocked = PTHREAD_ONCE_INIT,
-           .hooked = PTHREAD_ONCE_INIT,
-           .lock = PTHREAD_MUTEX_INITIALIZER};
+} State;
+
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
+static State state = {.bound = PTHREAD_ONCE_INIT,
+                      .clocked = PTHREAD_ONCE_INIT,
+                      .hooked = PTHREAD_ONCE_INIT,
+                      .lock = PTHREAD_MUTEX_INITIALIZER};
 
 __attribute__((format(printf, 1, 2))) static const char *message(const char *format, ...) {
     va_list arguments;
@@ -79,7 +80,12 @@ static const char *bind_cupti(void) {
 }
 
 static bool move_phase(Phase from, Phase to) {
-    return atomic_compare_exchange_strong(&state.phase, &from, to);
+    pthread_mutex_lock(&state.lock);
+    bool moves = state.phase == from;
+    if (moves)
+        state.phase = to;
+    pthread_mutex_unlock(&state.lock);
+    return moves;
 }
 
 static Decoder *swap_decoder(Decoder *next) {
@@ -224,8 +230,7 @@ static const char *begin(bool is_late) {
 }
 
 int InitializeInjection(void) {
-    // It records once: a second call finds it deferred.
-    if (atomic_exchange(&state.is_deferred, true) || !move_phase(IDLE, CHANGING))
+    if (state.is_deferred || !move_phase(IDLE, CHANGING))
         return 1;
     const char *folder = getenv("DRYEPOCH_CAPTURE_DIR");
     char host[HOST_NAME_MAX + 1] = "";
@@ -241,8 +246,7 @@ int InitializeInjection(void) {
 }
 
 int InitializeInjectionNvtx2(void *get_export_table) {
-    return !bind_cupti() && state.cupti.NvtxInitialize2 &&
-           state.cupti.NvtxInitialize2(get_export_table) == CUPTI_SUCCESS;
+    return !bind_cupti() && state.cupti.attach_nvtx && state.cupti.attach_nvtx(get_export_table);
 }
 
 void dryepoch_cupti_defer(void) {
