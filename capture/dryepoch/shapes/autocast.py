@@ -120,6 +120,10 @@ def install() -> None:
         _cast_weights.clear()
         original()
 
+    @around(torch.amp.autocast_mode, "_cast")  # custom_fwd's cast_inputs
+    def _(original: Function, value: Any, device_type: str, dtype: Any) -> Any:
+        return original(value, _for_cpu(device_type), dtype)
+
     for query in ("is_autocast_enabled", "get_autocast_dtype"):
         around(torch, query)(lambda original, device_type="cuda": original(_for_cpu(device_type)))
     around(torch, "get_autocast_gpu_dtype")(lambda original: torch.get_autocast_dtype("cpu"))

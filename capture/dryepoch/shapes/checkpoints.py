@@ -1,6 +1,5 @@
 """Loading weights without reading them, and keeping invented ones out of the user's files."""
 
-import functools
 import importlib.util
 import os
 import pickle
@@ -15,10 +14,12 @@ import torch
 
 from . import values
 from .patching import Function, around
-from .report import ShapesError, place
+from .report import ShapesError, place, remark
 from .safetensors_file import SafetensorsFile
 
-_CHECKPOINT_NAME = re.compile(r"(\.(pt|pth|pth\.tar|ckpt|safetensors|distcp)|model[-\w]*\.bin)$")
+_CHECKPOINT_NAME = re.compile(r"(\.(pt|pth|pth\.tar|ckpt|safetensors|distcp)|(model|optimizer)[-\w]*\.bin)$")
+_START = time.time() - 0.02  # files are stamped by a clock that lags by some milliseconds
+_WANTS_HUB_KERNELS = os.environ.get("USE_HUB_KERNELS", "YES").upper() in ("1", "ON", "YES", "TRUE")
 
 
 class _InventedFinder(pickle.Pickler):
@@ -40,24 +41,30 @@ def _holds_invented(item: Any) -> bool:
     return finder.found
 
 
-def _say_unsaved(destination: Any) -> None:
+def _is_older_checkpoint(name: Any) -> bool:
+    if not isinstance(name, str | bytes | os.PathLike):
+        return False
+    path = Path(os.fsdecode(name))
+    return bool(_CHECKPOINT_NAME.search(path.name)) and path.is_file() and path.stat().st_mtime < _START
+
+
+def _may_save(item: Any, destination: Any) -> bool:
+    if not (_is_older_checkpoint(destination) or _holds_invented(item)):
+        return True
     name = destination if isinstance(destination, str | os.PathLike) else "a checkpoint"
-    print(f"dryepoch: {place()}: {name} was not saved, because --mode shapes computes no weights", file=sys.stderr)
+    print(f"dryepoch: {place()}: {name} was not saved, because --mode shapes does not really train", file=sys.stderr)
+    return False
 
 
 def _save(original: Function, obj: Any, f: Any, *args: Any, **kwargs: Any) -> None:
-    if not _holds_invented(obj):
+    if _may_save(obj, f):
         original(obj, f, *args, **kwargs)
-        return
-    _say_unsaved(f)
-    if hasattr(f, "write"):
+    elif hasattr(f, "write"):
         original("no weights: this was saved under dryepoch capture --mode shapes", f)
 
 
 def _save_file(original: Function, tensors: Any, filename: Any, *args: Any, **kwargs: Any) -> None:
-    if _holds_invented(tensors):
-        _say_unsaved(filename)
-    else:
+    if _may_save(tensors, filename):
         original(tensors, filename, *args, **kwargs)
 
 
@@ -71,7 +78,16 @@ def _load(original: Function, f: Any, map_location: Any = None, *args: Any, **kw
     return loaded
 
 
-def _protect(start: float, event: str, args: tuple[Any, ...]) -> None:
+def _open_safetensors(original: Function, *args: Any, **kwargs: Any) -> SafetensorsFile:
+    if _WANTS_HUB_KERNELS and {"transformers", "kernels"} <= sys.modules.keys():
+        remark(
+            "On a GPU, from_pretrained may replace layers by kernels from the Hugging Face Hub; here PyTorch's own "
+            "operators ran, as with USE_HUB_KERNELS=NO."
+        )
+    return SafetensorsFile(*args, **kwargs)
+
+
+def _protect(event: str, args: tuple[Any, ...]) -> None:
     """An audit hook. A script may empty, replace or prune older checkpoints around a save that was skipped."""
     if event == "os.remove" or (event == "open" and args[2] & os.O_TRUNC):
         paths = [args[0]]
@@ -81,8 +97,8 @@ def _protect(start: float, event: str, args: tuple[Any, ...]) -> None:
         paths = list(Path(os.fsdecode(args[0])).rglob("*"))
     else:
         return
-    for path in (Path(os.fsdecode(path)) for path in paths if not isinstance(path, int)):
-        if _CHECKPOINT_NAME.search(path.name) and path.is_file() and path.stat().st_mtime < start:
+    for path in paths:
+        if _is_older_checkpoint(path):
             raise ShapesError(
                 f"{place()}: the script would replace or delete {path}, and --mode shapes computes no weights to "
                 "put in its place; give the script another output folder"
@@ -95,7 +111,8 @@ def install() -> None:
     if importlib.util.find_spec("safetensors"):
         import safetensors.torch
 
-        safetensors.safe_open = safetensors.torch.safe_open = SafetensorsFile
+        for module in (safetensors, safetensors.torch):
+            around(module, "safe_open")(_open_safetensors)
+        os.environ["USE_HUB_KERNELS"] = "NO"  # from_pretrained would fetch kernels that only a GPU can run
         around(safetensors.torch, "save_file")(_save_file)
-    # Files are stamped by a clock that lags by some milliseconds.
-    sys.addaudithook(functools.partial(_protect, time.time() - 0.02))
+    sys.addaudithook(_protect)

@@ -67,6 +67,11 @@ def _one_hot(indices: Any, classes: int = -1) -> Any:
     return torch.zeros(*indices.shape, classes, dtype=torch.int64).scatter_(-1, indices.unsqueeze(-1), 1)
 
 
+def _ctc_loss(scores: Any, targets: Any, lengths: Any, target_lengths: Any, *rest: Any) -> Any:
+    """Only with the lengths as numbers can the shapes be told."""
+    return aten.ctc_loss.IntList(scores, targets, lengths.tolist(), target_lengths.tolist(), *rest)
+
+
 def _lstm_cell(source: Any, state: Any, input_weight: Any, hidden_weight: Any, *biases: Any) -> Any:
     gates = source @ input_weight.t(), state[0] @ hidden_weight.t()
     return aten._thnn_fused_lstm_cell(*gates, state[1], *biases)[:2]
@@ -107,6 +112,7 @@ def install() -> None:
     choose("log_softmax.int", functools.partial(_softmax, aten._log_softmax))
     choose("batch_norm", _batch_norm)
     choose("one_hot", _one_hot)
+    choose("ctc_loss.Tensor", _ctc_loss)
     choose("lstm_cell", _lstm_cell)
     choose("gru_cell", _gru_cell)
     for layer in ("lstm", "gru", "rnn_tanh", "rnn_relu"):

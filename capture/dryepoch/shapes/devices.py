@@ -1,15 +1,23 @@
 """The function mode that keeps on the CPU what a script sends to "cuda"."""
 
+import os
+import sys
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from . import values
-from .report import remark_on_read
+from .report import is_from_script, remark_on_read
 
 _CPU = torch.device("cpu")
 _Tensor = torch._C.TensorBase
+_READERS = {_Tensor.tolist, _Tensor.numpy, torch.Tensor.__array__}
+# So a script's own test of `x.device.type` takes its GPU branch. A library would go on to kernels that cannot run.
+_TOLD_TO_SCRIPTS = {
+    _Tensor.device.__get__: torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0"))),
+    _Tensor.is_cuda.__get__: True,
+}
 
 
 def without_cuda(device: Any) -> Any:
@@ -36,7 +44,11 @@ class DeviceMode(TorchFunctionMode):
             return args[0]
         elif function is _Tensor.record_stream:
             return None
-        elif function is _Tensor.tolist or function is _Tensor.numpy or function is torch.Tensor.__array__:
-            if values.is_invented(args[0]) and not args[0].is_floating_point():
+        elif function in _READERS and values.is_invented(args[0]):
+            if values.is_hollow(args[0]):
+                values.make_readable(args[0])
+            if not args[0].is_floating_point():
                 remark_on_read()
+        elif function in _TOLD_TO_SCRIPTS and is_from_script(sys._getframe(1)) and args[0].is_cpu:
+            return _TOLD_TO_SCRIPTS[function]
         return function(*args, **kwargs)

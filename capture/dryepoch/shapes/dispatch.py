@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from . import choices, layouts, values
+from . import choices, distributed, layouts, values
 from .layouts import Layout
 from .report import REMEDY, ShapesError, place, remark_on_read
 
@@ -82,7 +82,7 @@ class ShapesMode(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             if torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None:
                 return operator(*args, **kwargs)  # DTensor is working out a sharding
-            if any(kind is not torch.Tensor for kind in types):
+            if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
                 return NotImplemented  # a subclass first turns the call into calls on plain tensors
             return self._run(operator, args, kwargs)
 
@@ -92,7 +92,10 @@ class ShapesMode(TorchDispatchMode):
             return self._within(choices.kernel_for(operator), *args, **kwargs)
         if facts.is_view:
             return operator(*args, **kwargs)
-        if operator.namespace == "c10d":  # the fake backend copies tensors, and those copies must be skipped too
+        if operator._opname == "allreduce_":
+            return args[0], distributed.finished_work(args[0])
+        # The fake backend copies tensors, and packing reads real lengths beside invented data: take those apart.
+        if operator.namespace == "c10d" or operator is aten._pack_padded_sequence.default:
             return self._within(operator.redispatch, _CPU, *args, **kwargs)
         tensors = _tensors((*args, *kwargs.values()))
         device = kwargs.get("device")
@@ -100,6 +103,8 @@ class ShapesMode(TorchDispatchMode):
         if is_meta or any(tensor.layout != torch.strided for tensor in tensors):
             return operator(*args, **kwargs)
         read = tensors[1:] if facts.ignores_first else tensors
+        if operator is aten._is_all_true.default and values.is_invented(args[0]):
+            return torch.tensor(True)  # PyTorch's checks of arguments, which invented values need not pass
         if torch.Tag.data_dependent_output in operator.tags:
             return _read(operator, args, kwargs, read)
         if torch.Tag.dynamic_output_shape in operator.tags:
@@ -193,7 +198,8 @@ def _select(operator: Any, args: Args, kwargs: Kwargs, read: list[Any]) -> Any:
     elif operator is aten.masked_select.default:
         deciding = [args[1]]
     else:
-        deciding = [] if kwargs.get("output_size") is not None else read
+        is_told = kwargs.get("output_size") is not None or operator is aten._ctc_loss.default
+        deciding = [] if is_told else read
     if any(map(values.is_invented, deciding)):
         raise ShapesError(
             f"{place()}: the shape that {operator._opname} gives depends on values that --mode shapes does not "

@@ -11,6 +11,13 @@ from .patching import Function, around
 from .report import place, remark
 
 
+def finished_work(tensors: list[Any]) -> Any:
+    """DDP takes its gradients from the all-reduce's future, which the fake backend leaves empty."""
+    future = torch.futures.Future()
+    future.set_result(tensors)
+    return torch._C._distributed_c10d._create_work_from_future(future).boxed()
+
+
 def _init_process_group(
     original: Function, backend: Any = None, init_method: Any = None, timeout: Any = None, *args: Any, **kwargs: Any
 ) -> None:
@@ -44,11 +51,17 @@ def _data_parallel(
     original(self, module, None, None, *args, **kw)
 
 
+def _keep_batch_norm(original: Function, module: Any, *args: Any, **kwargs: Any) -> Any:
+    remark("SyncBatchNorm was recorded as plain batch norm, without its collectives; it runs only on a GPU.")
+    return module
+
+
 def install() -> None:
     for module in (dist, dist.distributed_c10d, dist.device_mesh):
         around(module, "init_process_group")(_init_process_group)
     around(dist, "new_group")(_new_group)
     around(dist, "broadcast_object_list")(_broadcast_objects)
     around(dist, "barrier")(lambda original, group=None, async_op=False, *args, **kwargs: original(group, async_op))
+    around(torch.nn.SyncBatchNorm, "convert_sync_batchnorm")(_keep_batch_norm)
     around(DeviceMesh, "__init__")(_mesh)
     around(torch.nn.parallel.DistributedDataParallel, "__init__")(_data_parallel)

@@ -85,6 +85,19 @@ def _convolution_backward(gradient: Any, source: Any, weight: Any, *rest: Any) -
     return *(None if part is None else torch.empty_like(part, memory_format=chosen) for part in pair), bias
 
 
+def _contiguous(operator: Any, *args: Any) -> Any:
+    result = operator(*args)
+    if isinstance(result, tuple):
+        return tuple(None if part is None else part.contiguous() for part in result)
+    return result.contiguous()
+
+
+def _batch_norm_backward(operator: Any, source_position: int, *args: Any) -> Any:
+    gradient, *rest = operator(*args)
+    chosen = suggest_memory_format(args[source_position])
+    return None if gradient is None else torch.empty_like(gradient, memory_format=chosen), *rest
+
+
 def _fused_gru_cell(input_gates: Any, hidden_gates: Any, state: Any, *biases: Any) -> Any:
     return state.new_empty(state.shape), state.new_empty(state.shape[0], 5 * state.shape[1])
 
@@ -96,9 +109,24 @@ def _fused_gru_cell_backward(gradient: Any, workspace: Any, has_bias: bool) -> A
 
 
 # Where the meta kernel is missing in some release, or is not what CUDA gives.
-_CORRECTED = {
+_CORRECTED: dict[Any, Any] = {
+    **{
+        operator.default: functools.partial(_contiguous, operator.default)
+        for operator in (
+            aten._fused_rms_norm_backward,
+            aten._log_softmax_backward_data,
+            aten.mse_loss_backward,
+            aten.native_layer_norm_backward,
+        )
+    },
+    aten.cudnn_batch_norm_backward.default: functools.partial(_batch_norm_backward, aten.cudnn_batch_norm_backward, 0),
+    aten.native_batch_norm_backward.default: functools.partial(
+        _batch_norm_backward, aten.native_batch_norm_backward, 1
+    ),
+    aten.native_dropout_backward.default: lambda gradient, mask, scale: torch.empty_like(gradient),
     aten.convolution.default: _convolution,
     aten.convolution_backward.default: _convolution_backward,
+    aten._ctc_loss_backward.default: lambda gradient, scores, *rest: scores.new_empty(scores.shape),
     aten._thnn_fused_gru_cell.default: _fused_gru_cell,
     aten._thnn_fused_gru_cell_backward.default: _fused_gru_cell_backward,
 }

@@ -8,9 +8,10 @@ import traceback
 from types import FrameType
 
 REMEDY = "capture it with --mode cpu or --mode gpu"
-_MOST_READS = 3
+_STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
+_MOST_READS = 5
 # Guards against overflow find none among invented values, as in a healthy run.
-_HARMLESS_READ = re.compile(r"is(nan|inf|finite)|found_inf")
+_HARMLESS_READ = re.compile(r"is(nan|inf|finite)|found_inf|scaler")
 
 _remarks: list[str] = []
 _reads: set[str] = set()
@@ -30,33 +31,56 @@ def remark(sentence: str) -> None:
         _remarks.append(sentence)
 
 
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
 def is_from_torch(frame: FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] == "torch"
+    return _package(frame) == "torch"
 
 
-def _callers() -> list[tuple[str, int]]:
-    """Files and lines from the innermost outwards, without PyTorch's and ours."""
+def is_from_script(frame: FrameType) -> bool:
+    """Whether this is the user's own code, and no installed library's."""
+    file = frame.f_code.co_filename
+    return "-packages/" not in file and not file.startswith(_STANDARD) and _package(frame) not in ("torch", "dryepoch")
+
+
+def _callers() -> list[FrameType]:
+    """From the innermost outwards, without PyTorch's, ours and those of other dispatch modes."""
+    frames = [frame for frame, _ in traceback.walk_stack(sys._getframe(1))]
     return [
-        (frame.f_code.co_filename, line)
-        for frame, line in traceback.walk_stack(sys._getframe())
-        if not is_from_torch(frame) and not str(frame.f_globals.get("__name__")).startswith("dryepoch.")
-    ] or [("PyTorch", 0)]
+        frame
+        for frame in frames
+        if _package(frame) not in ("torch", "dryepoch") and frame.f_code.co_name != "__torch_dispatch__"
+    ] or frames
+
+
+def _line(frame: FrameType) -> str:
+    return f"{frame.f_code.co_filename.rpartition('-packages/')[2]}:{frame.f_lineno}"
 
 
 def place() -> str:
     """The script's current line, and with it the library's line if the script is inside a library."""
     callers = _callers()
-    standard = sysconfig.get_path("stdlib")
-    own = next((c for c in callers if "-packages/" not in c[0] and not c[0].startswith(standard)), callers[0])
-    file, line = callers[0]
-    inside = "" if own == callers[0] else f" (in {file.rpartition('-packages/')[2]}:{line})"
-    return f"{own[0]}:{own[1]}{inside}"
+    own = next(filter(is_from_script, callers), callers[0])
+    return _line(own) if own is callers[0] else f"{_line(own)} (in {_line(callers[0])})"
+
+
+def _statement(frame: FrameType) -> str:
+    text = ""
+    for part in linecache.getlines(frame.f_code.co_filename)[frame.f_lineno - 1 :]:
+        text += part
+        if text.count("(") <= text.count(")"):
+            break
+    return text
 
 
 def remark_on_read() -> None:
     """Note that Python was given an invented integer or truth value."""
-    if len(_reads) == _MOST_READS or _HARMLESS_READ.search(linecache.getline(*_callers()[0])):
+    if len(_reads) == _MOST_READS or _HARMLESS_READ.search(_statement(_callers()[0])):
         return
+    if any(frame.f_globals.get("__name__") == "torch.nn.init" for frame, _ in traceback.walk_stack(sys._getframe())):
+        return  # drawing weights by rejection
     where = place()
     _reads.add(where)
     remark(f"{where} reads an integer or truth value that was invented; if it decides what runs, {REMEDY}.")

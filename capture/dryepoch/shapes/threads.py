@@ -38,9 +38,15 @@ def _run_backward(original: Function, *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
 
 
+def _run_worker(original: Function, *args: Any, **kwargs: Any) -> None:
+    _leave_dispatch_modes()
+    original(*args, **kwargs)
+
+
 def install() -> None:
     _enter()
     around(threading.Thread, "_bootstrap_inner")(_run_thread)
     around(torch.autograd, "_engine_run_backward")(_run_backward)
-    # A data loader's workers compute for real: the mark on invented values would not survive the way back.
+    # Workers, forked or spawned, compute for real: the mark on invented values would not survive the way back.
+    around(torch.utils.data._utils.worker, "_worker_loop")(_run_worker)
     os.register_at_fork(after_in_child=_leave_dispatch_modes)

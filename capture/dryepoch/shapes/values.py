@@ -27,6 +27,7 @@ def install() -> None:
     _libc.prctl(_PR_SET_THP_DISABLE, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     # Otherwise glibc raises its threshold, and hollow tensors come to sit on pages that were used before.
     _libc.mallopt(_M_MMAP_THRESHOLD, SMALL_BYTES)
+    torch.utils.deterministic.fill_uninitialized_memory = False
 
 
 def is_invented(tensor: Any) -> bool:
@@ -66,6 +67,13 @@ def invent(shape: tuple[int, ...], strides: tuple[int, ...], dtype: Any, nbytes:
         _keep_apart(tensor.data_ptr(), nbytes)
     mark(tensor)
     return tensor
+
+
+def make_readable(tensor: Any) -> None:
+    """A hollow tensor may lie on used memory, whose leftovers would make a run unrepeatable."""
+    if tensor.nbytes <= _INTEGER_DATA_BYTES:
+        with torch._C._DisableTorchDispatch():
+            tensor.data.fill_(harmless_value(tensor.dtype))
 
 
 def _keep_apart(address: int, nbytes: int) -> None:
