@@ -33,6 +33,7 @@ typedef struct {
     bool positive;    // 0 is refused
     bool required;
     bool may_be_file; // an object that can be given as the path of a JSON file
+    int32_t since;    // the format version that added it; older HDF5 files lack its column
     const char *const *choices;
     const Schema *schema;
 } Field;

@@ -10,6 +10,7 @@ static const double MAX_LOADED_BYTES = 1.5e9;
 struct Hdf5Reader {
     const char *path;
     hid_t file;
+    int32_t version;
     double loaded_bytes;
 };
 
@@ -47,7 +48,7 @@ static bool read_scalar(const Hdf5Reader *reader, const char *owner, const char 
     return read;
 }
 
-static Status check_format(const Hdf5Reader *reader, const char *format, int32_t newest_version, Error *error) {
+static Status check_format(Hdf5Reader *reader, const char *format, int32_t newest_version, Error *error) {
     hid_t type = H5Tcopy(H5T_C_S1);
     H5Tset_size(type, H5T_VARIABLE);
     H5Tset_cset(type, H5T_CSET_UTF8);
@@ -67,6 +68,7 @@ static Status check_format(const Hdf5Reader *reader, const char *format, int32_t
         return FAIL(error, STATUS_BAD_INPUT,
                     "%s: has format version %d, and this program reads up to %d; update dryepoch", reader->path,
                     version, newest_version);
+    reader->version = version;
     return STATUS_OK;
 }
 
@@ -166,7 +168,10 @@ Status hdf5_read_table(Hdf5Reader *reader, Arena *arena, const char *path, const
     vec.capacity = vec.count;
     vec.items = arena_alloc(arena, (size_t)vec.count, schema->record_size);
     for (const Field *field = schema->fields; field < schema->fields + schema->count; field++) {
-        if (!field_is_numeric(field))
+        bool is_stored = field->since <= reader->version;
+        for (size_t i = 0; !is_stored && i < (size_t)vec.count; i++)
+            field_set(field, (char *)vec.items + i * schema->record_size, field->initial);
+        if (!is_stored || !field_is_numeric(field))
             continue;
         char *column = text_format(arena, "%s/%s", path, field->key);
         if (stored_length(reader, column) != vec.count)

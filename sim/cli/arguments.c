@@ -2,13 +2,16 @@
 
 #include <getopt.h>
 
+#include "base/fields.h"
 #include "cli/cli.h"
 
 static const struct option OPTIONS[] = {
     {"json", no_argument, NULL, 'j'},           {"help", no_argument, NULL, 'h'},
     {"output", required_argument, NULL, 'o'},   {"set", required_argument, NULL, 's'},
     {"timeline", required_argument, NULL, 't'}, {"cluster", required_argument, NULL, 'c'},
-    {"batch", required_argument, NULL, 'b'},    {NULL, 0, NULL, 0},
+    {"batch", required_argument, NULL, 'b'},    {"mode", required_argument, NULL, 'm'},
+    {"warmup", required_argument, NULL, 'w'},   {"steps", required_argument, NULL, 'n'},
+    {"keep-running", no_argument, NULL, 'k'},   {NULL, 0, NULL, 0},
 };
 
 static bool takes(const Command *command, int letter) {
@@ -29,8 +32,9 @@ static Status refuse(Arena *arena, const Command *command, const char *word, Err
 Status arguments_parse(Arena *arena, const Command *command, int count, char **words, Arguments *arguments,
                        Error *error) {
     *arguments = (Arguments){0};
-    // The leading "-" hands over files in their place, as option 1.
-    for (int at = optind, letter = 0; (letter = getopt_long(count, words, "-:ho:", OPTIONS, NULL)) != -1; at = optind) {
+    // The leading "-" hands over files in their place, as option 1. With "+", the first ends the options.
+    const char *letters = command->runs_command ? "+:ho:" : "-:ho:";
+    for (int at = optind, letter = 0; (letter = getopt_long(count, words, letters, OPTIONS, NULL)) != -1; at = optind) {
         if (letter == ':')
             return FAIL(error, STATUS_BAD_INPUT, "dryepoch %s: %.80s needs a value", command->name, words[at]);
         if (letter != 1 && !takes(command, letter))
@@ -45,10 +49,24 @@ Status arguments_parse(Arena *arena, const Command *command, int count, char **w
         arguments->timeline = letter == 't' ? optarg : arguments->timeline;
         arguments->cluster = letter == 'c' ? optarg : arguments->cluster;
         arguments->batch = letter == 'b' ? optarg : arguments->batch;
+        arguments->mode = letter == 'm' ? optarg : arguments->mode;
+        arguments->warmup = letter == 'w' ? optarg : arguments->warmup;
+        arguments->steps = letter == 'n' ? optarg : arguments->steps;
+        arguments->keeps_running |= letter == 'k';
     }
     for (int i = optind; i < count; i++)
         VEC_PUSH(arena, arguments->files, words[i]);
     if (!arguments->help && command->takes_files != (arguments->files.count > 0))
         return FAIL(error, STATUS_BAD_INPUT, "usage: dryepoch %s %s", command->name, command->usage);
+    return STATUS_OK;
+}
+
+Status arguments_count(Arena *arena, const char *flag, const char *text, int32_t *count, Error *error) {
+    Place place = place_root(flag);
+    double value = *count;
+    if (text)
+        TRY(field_read_number(&(Field){.type = FIELD_INT32, .low = 1}, json_own(arena, cJSON_CreateString(text)),
+                              &place, &value, error));
+    *count = (int32_t)value;
     return STATUS_OK;
 }

@@ -6,8 +6,8 @@
 
 typedef struct {
     TextVec files, settings;
-    const char *output, *timeline, *cluster, *batch;
-    bool json, help;
+    const char *output, *timeline, *cluster, *batch, *mode, *warmup, *steps;
+    bool json, help, keeps_running;
 } Arguments;
 
 typedef struct {
@@ -16,15 +16,18 @@ typedef struct {
     const char *flags;   // the help for them
     const char *letters; // of the options that it takes, as arguments.c codes them
     bool takes_files;
+    bool runs_command; // its files are another command's words, whose options are not ours
     // Prints its answer. A failure is left for main to print, except for STATUS_DOES_NOT_FIT, which is an answer.
     Status (*run)(Arena *arena, const Arguments *arguments, Error *error);
 } Command;
 
-extern const Command RUN_COMMAND, IMPORT_COMMAND, INFO_COMMAND, LIST_COMMAND;
+extern const Command RUN_COMMAND, CAPTURE_COMMAND, IMPORT_COMMAND, INFO_COMMAND, LIST_COMMAND;
 
 // arguments.c: `words` begin with the command's name.
 Status arguments_parse(Arena *arena, const Command *command, int count, char **words, Arguments *arguments,
                        Error *error);
+// A whole number from 1. `count` stays as it is if `text` is NULL.
+Status arguments_count(Arena *arena, const char *flag, const char *text, int32_t *count, Error *error);
 
 // print.c. Users' text is shown as text: JSON is valid UTF-8, and prose has no terminal control codes.
 void print_json(Arena *arena, const cJSON *json);
@@ -34,8 +37,16 @@ void print_failure(const char *message, bool as_json);
 // interrupt.c: a signal that ends the command removes its unfinished files first, for as long as the arena lives.
 void interrupt_guard(Arena *arena, const Arguments *arguments);
 
-// installation.c: the folder of the shipped policies.
-const char *installation_policies(Arena *arena);
+// installation.c: a shipped folder, known by a file or folder inside it; and a file beside the program.
+const char *installation_folder(Arena *arena, const char *name, const char *member);
+const char *installation_neighbour(Arena *arena, const char *name);
 
-// info.c
-void info_print(Arena *arena, const Trace *trace, bool as_json);
+static inline const char *installation_policies(Arena *arena) {
+    return installation_folder(arena, "policies", "memory");
+}
+
+// import.c: as HDF5, or as JSON if the name says so.
+Status save_trace(Arena *arena, const Trace *trace, const char *path, Error *error);
+
+// info.c. Amounts are given at `batch`, or if that is 0 as recorded. `path` is the file just written, or NULL.
+void info_print(Arena *arena, const Trace *trace, int32_t batch, const char *path, bool as_json);

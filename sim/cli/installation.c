@@ -3,16 +3,22 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "cli/cli.h"
 
-const char *installation_policies(Arena *arena) {
+const char *installation_folder(Arena *arena, const char *name, const char *member) {
     char folder[PATH_MAX];
     if (!realpath("/proc/self/exe", folder))
-        return "policies";
+        return name;
     for (char *slash = NULL; (slash = strrchr(folder, '/'));) {
         *slash = '\0';
-        if (access(text_format(arena, "%s/policies/memory", folder), F_OK) == 0)
-            return text_format(arena, "%s/policies", folder);
+        if (access(text_format(arena, "%s/%s/%s", folder, name, member), F_OK) == 0)
+            return text_format(arena, "%s/%s", folder, name);
     }
-    return "policies";
+    return name;
+}
+
+const char *installation_neighbour(Arena *arena, const char *name) {
+    char program[PATH_MAX];
+    return realpath("/proc/self/exe", program) ? path_beside(arena, program, name) : name;
 }

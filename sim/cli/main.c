@@ -5,7 +5,8 @@
 #include "base/version.h"
 #include "cli/cli.h"
 
-static const Command *const COMMANDS[] = {&RUN_COMMAND, &IMPORT_COMMAND, &INFO_COMMAND, &LIST_COMMAND};
+static const Command *const COMMANDS[] = {&RUN_COMMAND, &CAPTURE_COMMAND, &IMPORT_COMMAND, &INFO_COMMAND,
+                                          &LIST_COMMAND};
 
 typedef struct {
     int count;
@@ -15,7 +16,7 @@ typedef struct {
 static void print_overview(void) {
     puts("dryepoch simulates DNN training on a cluster, from a recorded step.\n\nusage: dryepoch COMMAND [--help]\n");
     for (int32_t i = 0; i < LENGTH(COMMANDS); i++)
-        printf("  %-8s%s\n", COMMANDS[i]->name, COMMANDS[i]->purpose);
+        printf("  %-9s%s\n", COMMANDS[i]->name, COMMANDS[i]->purpose);
     puts("\nExit status: 0 done, 2 bad input or usage, 3 the job does not fit in memory, 1 anything else.");
 }
 
@@ -57,7 +58,7 @@ int main(int count, char **words) {
     signal(SIGXFSZ, SIG_IGN);
     // Looked for here, because a failure may come before the options are read.
     bool as_json = false;
-    for (int i = 1; i < count; i++)
+    for (int i = 1; i < count && !text_equal(words[i], "--"); i++)
         as_json |= text_equal(words[i], "--json");
     Error error;
     Status status = arena_run(dispatch, &(CommandLine){count, words}, &error);

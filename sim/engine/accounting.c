@@ -37,10 +37,14 @@ void account_open_step(Engine *engine) {
         return;
     engine->step_is_open = true;
     engine->step_start_ns = engine->now_ns;
-    for (int32_t i = 0; i < engine->job->devices.count; i++) {
-        catch_up(engine, &engine->devices[i]);
-        memset(engine->devices[i].step_parts_ns, 0, sizeof engine->devices[i].step_parts_ns);
+    bool forgets = engine->job->has_lead_in && engine->outcome->steps.count == 0;
+    for (DeviceRun *device = engine->devices; device < engine->devices + engine->job->devices.count; device++) {
+        catch_up(engine, device);
+        memset(device->step_parts_ns, 0, sizeof device->step_parts_ns);
+        device->outcome->busy_ns = forgets ? 0 : device->outcome->busy_ns;
     }
+    if (forgets)
+        engine->outcome->first_work_ns = MAX(engine->outcome->first_work_ns, engine->now_ns);
 }
 
 void account_close_step(Engine *engine) {

@@ -49,7 +49,7 @@ static void describe_device(Conversion *conversion) {
 static void remark_on_gaps(const Conversion *conversion) {
     const Profile *profile = conversion->profile;
     const Rank *rank = conversion->rank;
-    if (rank->on_cpu)
+    if (rank->on_cpu && !conversion->captured)
         trace_remark(conversion->trace, "The profile has no GPU work, so the CPU is its device. If the job used a GPU, "
                                         "record it again with ProfilerActivity.CUDA.");
     if (profile->has_several_gpus)
@@ -61,6 +61,12 @@ static void remark_on_gaps(const Conversion *conversion) {
                                  "The profiler lost the times of %d of %d kernels and copies (\"ts\" is 0). They are "
                                  "left out, so their time does not follow the GPU's speed; record fewer steps.",
                                  profile->untimed_works, profile->untimed_works + profile->works.count));
+    if (profile->dropped_records > 0)
+        trace_remark(conversion->trace,
+                     text_format(conversion->scratch,
+                                 "CUPTI dropped %lld records, so work is missing and the times are too short; record "
+                                 "a shorter run.",
+                                 (long long)profile->dropped_records));
     if (conversion->has_gloo && !rank->on_cpu)
         trace_remark(conversion->trace, "The gloo collectives of a GPU profile count as host time: they follow no "
                                         "link, and hold no other rank up.");
@@ -70,25 +76,33 @@ static void remark_on_gaps(const Conversion *conversion) {
                      "and may recompute too few; record the model uncompiled to judge one.");
 }
 
+// Both views, with times and no tensors.
+static Status build_views(Conversion *conversion, Error *error) {
+    conversion->kept_names.count = conversion->profile->names->texts.count;
+    conversion->kept_names.items = indices_new(conversion->scratch, conversion->kept_names.count);
+    describe_device(conversion);
+    launches_link(conversion);
+    clock_skew_correct(conversion);
+    checkpoints_hide_inputs(conversion);
+    operators_find(conversion);
+    steps_find(conversion);
+    if (conversion->rank->on_cpu)
+        gloo_adopt(conversion);
+    if (conversion->captured)
+        TRY(captured_label(conversion, error));
+    TRY(find_origin(conversion, error));
+    graph_ops_add(conversion);
+    timeline_build(conversion);
+    op_times_derive(conversion);
+    return STATUS_OK;
+}
+
 Status profile_convert(Arena *arena, Profile *profile, Execution *execution, int32_t batch, Trace *trace,
                        Error *error) {
     Rank rank = {profile->rank, profile->world_size, .device_memory_bytes = UNKNOWN_BYTES,
                  .on_cpu = profile->works.count == 0, .memory = MEMORY_UNKNOWN};
-    Conversion conversion = {arena, profile->arena, profile, execution, trace, .rank = &rank};
-    conversion.kept_names.count = profile->names->texts.count;
-    conversion.kept_names.items = indices_new(conversion.scratch, conversion.kept_names.count);
-    describe_device(&conversion);
-    launches_link(&conversion);
-    clock_skew_correct(&conversion);
-    checkpoints_hide_inputs(&conversion);
-    operators_find(&conversion);
-    steps_find(&conversion);
-    if (rank.on_cpu)
-        gloo_adopt(&conversion);
-    TRY(find_origin(&conversion, error));
-    graph_ops_add(&conversion);
-    timeline_build(&conversion);
-    op_times_derive(&conversion);
+    Conversion conversion = {arena, profile->arena, profile, execution, .trace = trace, .rank = &rank};
+    TRY(build_views(&conversion, error));
     if (execution) {
         TRY(execution_join(&conversion, error));
         dataflow_follow(&conversion);
@@ -100,6 +114,19 @@ Status profile_convert(Arena *arena, Profile *profile, Execution *execution, int
     tensors_emit(&conversion);
     remark_on_gaps(&conversion);
     rank.batch = batch ? batch : labels_guess_batch(&conversion);
+    VEC_PUSH(arena, trace->ranks, rank);
+    return STATUS_OK;
+}
+
+Status profile_time_capture(Arena *arena, Profile *profile, const Rank *captured, Trace *trace, Error *error) {
+    Rank rank = *captured;
+    rank.graph = (Graph){0};
+    rank.timeline = (Timeline){0};
+    rank.on_cpu = profile->works.count == 0;
+    Conversion conversion = {arena, profile->arena, profile, .captured = captured, trace, &rank};
+    TRY(build_views(&conversion, error));
+    captured_join(&conversion);
+    remark_on_gaps(&conversion);
     VEC_PUSH(arena, trace->ranks, rank);
     return STATUS_OK;
 }

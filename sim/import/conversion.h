@@ -39,6 +39,7 @@ typedef struct {
     Arena *arena, *scratch;
     Profile *profile;
     Execution *execution; // or NULL
+    const Rank *captured; // the graph whose operators the profile times, or NULL
     Trace *trace;
     Rank *rank;
     IntVec kept_names; // the trace's name for each that was read, or NONE
@@ -54,6 +55,8 @@ typedef struct {
 
 // conversion.c: adds the rank to the trace, unchecked.
 Status profile_convert(Arena *arena, Profile *profile, Execution *execution, int32_t batch, Trace *trace, Error *error);
+// The same for a profile whose operators are those of a captured rank, which has tensors and no times.
+Status profile_time_capture(Arena *arena, Profile *profile, const Rank *captured, Trace *trace, Error *error);
 
 // launches.c: sorts the events, and gives device work its call.
 void launches_link(Conversion *conversion);
@@ -67,6 +70,8 @@ void operators_find(Conversion *conversion);
 void steps_find(Conversion *conversion);
 // gloo.c: a CPU profile's collectives.
 void gloo_adopt(Conversion *conversion);
+// captured.c: gives each operator what the captured graph says of it.
+Status captured_label(Conversion *conversion, Error *error);
 // transfers.c
 Transfer transfer_describe(const Conversion *conversion, const DeviceWork *work);
 // graph_ops.c: without times or tensors.
@@ -75,6 +80,8 @@ void graph_ops_add(Conversion *conversion);
 void timeline_build(Conversion *conversion);
 // op_times.c: device times, host times and waits between streams.
 void op_times_derive(Conversion *conversion);
+// captured.c: the captured graph's tensors and descriptions, in place of the stages below.
+void captured_join(Conversion *conversion);
 // join.c
 Status execution_join(Conversion *conversion, Error *error);
 // dataflow.c: lives and their accesses, from the execution trace.

@@ -3,6 +3,7 @@
 #include "base/hdf5_file.h"
 #include "base/json_stream.h"
 #include "import/conversion.h"
+#include "trace/scaling.h"
 #include "trace/trace_file.h"
 
 static const struct {
@@ -100,6 +101,23 @@ static Status import_profile(Arena *arena, const char *path, ExecutionFiles part
     return error_locate(error, trace_check_rank(arena, trace->names, &VEC_LAST(trace->ranks), error), path);
 }
 
+// The trace's last rank has just been read, and gets its times from the profile that it names.
+static Status add_profile_times(Arena *arena, const cJSON *json, const Place *root, Trace *trace, Error *error) {
+    const cJSON *name = cJSON_GetObjectItemCaseSensitive(json, "profile");
+    if (!name)
+        return STATUS_OK;
+    Place place = place_key(root, "profile");
+    if (!cJSON_IsString(name) || cJSON_HasObjectItem(json, "ranks"))
+        return BAD_AT(&place, error, "must be the path of a profile, in a trace of one rank");
+    Arena *scratch = arena_child_new(arena);
+    Profile profile;
+    TRY(profile_read(scratch, path_beside(scratch, root->file, name->valuestring), &profile, error));
+    Rank captured = trace->ranks.items[--trace->ranks.count];
+    TRY(profile_time_capture(arena, &profile, &captured, trace, error));
+    arena_child_free(scratch);
+    return place_locate(root, trace_check_rank(arena, trace->names, &VEC_LAST(trace->ranks), error), error);
+}
+
 static Status import_json_trace(Arena *arena, const char *path, Trace *trace, Error *error) {
     Arena *scratch = arena_child_new(arena);
     cJSON *json = NULL;
@@ -109,6 +127,7 @@ static Status import_json_trace(Arena *arena, const char *path, Trace *trace, Er
         return FAIL(error, STATUS_BAD_INPUT, "%s: is a scenario, where a trace is needed; give the trace that it names",
                     path);
     TRY(trace_read_json(arena, json, &root, trace, error));
+    TRY(add_profile_times(arena, json, &root, trace, error));
     arena_child_free(scratch);
     return STATUS_OK;
 }
@@ -138,7 +157,8 @@ Status import_files(Arena *arena, TextVec paths, int32_t batch, Trace *trace, Er
             TRY(import_json_trace(arena, paths.items[i], trace, error));
     }
     for (int32_t i = 0; batch > 0 && i < trace->ranks.count; i++)
-        trace->ranks.items[i].batch = batch;
+        scaling_restate(&trace->ranks.items[i], batch);
     const char *files = paths.count > 1 ? text_format(arena, "%s and the others", paths.items[0]) : paths.items[0];
+    TRY(error_locate(error, scaling_fit_pairs(arena, trace, error), files));
     return error_locate(error, trace_check_ranks(trace, error), files);
 }

@@ -67,7 +67,9 @@ typedef struct {
     int32_t rank, world_size;
     int64_t gpu; // the first that did work
     bool has_several_gpus;
-    int32_t untimed_works; // left out, because the profiler lost their times
+    int32_t untimed_works;   // left out, because the profiler lost their times
+    int64_t dropped_records; // by the capture library
+    Name failure;            // why that could not record, or 0
     VEC(GpuProperties) gpus;
     VEC(Name) threads, streams;
     VEC(HostSpan) spans;

@@ -34,6 +34,10 @@ static void read_header(Profile *profile, const char *key, const cJSON *value) {
         profile->rank = rank >= 0 && rank < MAX_RANKS ? (int32_t)rank : NONE;
         profile->world_size = size > 0 && size <= MAX_RANKS ? (int32_t)size : 0;
     }
+    if (text_equal(key, "cupti")) {
+        profile->dropped_records = integer_member(value, "dropped", 0);
+        profile->failure = names_intern(profile->names, json_text_or(value, "error", ""));
+    }
     for (const cJSON *gpu = value->child; text_equal(key, "deviceProperties") && gpu; gpu = gpu->next) {
         int64_t bytes = integer_member(gpu, "totalGlobalMem", UNKNOWN_BYTES);
         VEC_PUSH(profile->arena, profile->gpus,
@@ -73,5 +77,7 @@ Status profile_read(Arena *arena, const char *path, Profile *profile, Error *err
     TRY(read_document(&reading, error));
     TRY(json_stream_finish(reading.stream, error));
     arena_child_free(scratch);
+    if (profile->failure != 0)
+        return FAIL(error, STATUS_FAILED, "CUPTI could not record: %.500s", profile_text(profile, profile->failure));
     return STATUS_OK;
 }

@@ -48,7 +48,7 @@ static int32_t tensor_in_step(Emitting *emitting, int32_t index, int32_t step) {
                            : TENSOR_KIND_NAMES[life->kind];
     tensor = add_tensor(emitting, stem,
                         (Tensor){0, life->kind, life->bytes, 0, is_made_here || is_resident(life) ? NONE : step,
-                                 is_made_here && outlasts_step});
+                                 .keep = is_made_here && outlasts_step});
     idmap_put(conversion->scratch, &emitting->tensor_by_life_and_step, key, tensor);
     if (is_made_here)
         add_access(emitting, life->creator, ACCESS_OUT, tensor);
@@ -101,18 +101,10 @@ static void add_remainders(const Emitting *emitting) {
         int64_t bytes = conversion->step_start_bytes[step] - emitting->resident_bytes - emitting->carried_bytes[step];
         if (bytes > 0)
             add_tensor(emitting, "unattributed",
-                       (Tensor){0, TENSOR_OTHER, bytes, 0, emitting->steps == 1 ? NONE : step, false});
+                       (Tensor){0, TENSOR_OTHER, bytes, 0, emitting->steps == 1 ? NONE : step, .keep = false});
     }
     if (conversion->execution && !conversion->is_compiled && conversion->rank->memory == MEMORY_SINCE_START)
         conversion->rank->memory = MEMORY_RECORDED;
-}
-
-static int by_op(const void *first, const void *second) {
-    const Access *a = first;
-    const Access *b = second;
-    return a->op != b->op       ? COMPARE(a->op, b->op)
-           : a->mode != b->mode ? COMPARE(a->mode, b->mode)
-                                : COMPARE(a->target, b->target);
 }
 
 void tensors_emit(Conversion *conversion) {
@@ -124,11 +116,5 @@ void tensors_emit(Conversion *conversion) {
     add_lives(&emitting);
     if (conversion->step_start_bytes)
         add_remainders(&emitting);
-    VEC_SORT(graph->accesses, by_op);
-    int32_t kept = 0;
-    for (int32_t i = 0; i < graph->accesses.count; i++) {
-        if (kept == 0 || by_op(&graph->accesses.items[i], &graph->accesses.items[kept - 1]) != 0)
-            graph->accesses.items[kept++] = graph->accesses.items[i];
-    }
-    graph->accesses.count = kept;
+    graph_order_accesses(graph);
 }

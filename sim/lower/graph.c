@@ -100,21 +100,25 @@ static Task task_of_op(const Building *building, int32_t index) {
                                      [OP_COLLECTIVE] = TASK_COLLECTIVE};
     const Lowering *lowering = building->lowering;
     const Op *op = &building->graph->ops.items[index];
-    double work_ns = (double)op->time_ns + op->time_per_sample_ns * lowering_microbatch(lowering, building->rank);
+    int32_t microbatch = lowering_microbatch(lowering, building->rank);
+    double work_ns = op_time_at_ns(op, microbatch);
+    bool is_scaled = op->origin == ORIGIN_MEASURED && op->time_per_sample_ns > 0 &&
+                     microbatch != lowering->trace->ranks.items[building->rank].batch;
+    int64_t sample_bytes = llround(MIN(op->bytes_per_sample * microbatch, MAX_BYTES));
     bool launches_nothing = op->kind == OP_COMPUTE && op->origin != ORIGIN_GIVEN && work_ns == 0;
     return (Task){.name = lowering_text(lowering, op->name),
                   .kind = launches_nothing ? TASK_WAIT : KINDS[op->kind],
                   .flags =
                       (op->kind == OP_COMPUTE ? TASK_IS_OPERATOR : 0) | (op->transfer.pageable ? TASK_PAGEABLE : 0),
                   .phase = op->phase,
-                  .origin = op->origin,
+                  .origin = is_scaled ? ORIGIN_SCALED : op->origin,
                   .layer = op->layer,
                   .noise_key = index,
                   .collective = lowering->collective_of[building->rank][index],
                   .work_ns = llround(MIN(work_ns, 10 * MAX_TIME_NS)),
                   .gap_ns = op->gap_ns,
-                  .overlap_ns = op->overlap_ns,
-                  .bytes = op->transfer.bytes};
+                  .overlap_ns = llround(MIN((double)op->overlap_ns, work_ns)),
+                  .bytes = sample_bytes ? MAX(op->transfer.bytes, 0) + sample_bytes : op->transfer.bytes};
 }
 
 // The host waits for the operators that the sync names, or else for all work so far. With no host lane the compute

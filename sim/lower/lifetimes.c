@@ -57,7 +57,7 @@ Status lifetimes_new(Arena *arena, Arena *scratch, const Names *names, const Gra
     for (int32_t i = 0; i < graph->tensors.count; i++) {
         const Tensor *tensor = &graph->tensors.items[i];
         const Life *life = &made->lives[i];
-        double bytes = (double)tensor->bytes + tensor->bytes_per_sample * microbatch;
+        double bytes = tensor_bytes_at(tensor, microbatch);
         total_bytes += bytes;
         if (bytes > MAX_BYTES || total_bytes > MOST_BYTES)
             return FAIL(error, STATUS_BAD_INPUT, "tensor \"%.80s\" takes the job past %s; check its size and \"batch\"",

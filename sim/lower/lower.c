@@ -152,7 +152,7 @@ static const Traffic *host_traffic(Arena *arena, const Cluster *cluster, int32_t
 
 Status lower(Arena *arena, const Trace *trace, const Plan *plan, const Cluster *cluster, Job *job, TextVec *notes,
              Error *error) {
-    *job = (Job){.cluster = cluster};
+    *job = (Job){.cluster = cluster, .has_lead_in = rank_has_lead_in(trace->ranks.items)};
     Lowering lowering = {
         arena, arena_child_new(arena), trace, plan, job, notes, .ranks = MIN(trace->ranks.count, plan->devices)};
     Program *programs = ARENA_NEW(arena, Program, lowering.ranks);

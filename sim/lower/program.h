@@ -144,6 +144,7 @@ typedef struct {
     const Cluster *cluster;
     VEC(Assignment) devices; // the cluster's first devices
     VEC(Collective) collectives;
-    int32_t rounds;  // to run
-    int64_t lead_ns; // only hosts run before this time
+    int32_t rounds;   // to run
+    int64_t lead_ns;  // only hosts run before this time
+    bool has_lead_in; // work before the first step is there for the hosts' lead, and is not reported
 } Job;

@@ -125,7 +125,8 @@ static Status settle_communication(const Planning *planning, Error *error) {
 
 static void settle_reduction(const Planning *planning) {
     Parallel *parallel = &planning->plan->parallel;
-    BucketMemory usual = planning->is_recorded ? BUCKETS_COPIES : BUCKETS_VIEWS;
+    bool is_real = planning->is_recorded || planning->trace->ranks.items[0].mode != MODE_NONE;
+    BucketMemory usual = is_real ? BUCKETS_COPIES : BUCKETS_VIEWS;
     if (parallel->buckets == BUCKETS_AUTO)
         parallel->buckets = usual;
     if (planning->facts.collectives == 0)
@@ -167,6 +168,12 @@ static Status settle_batch(const Planning *planning, Error *error) {
                       "makes microbatches of %d samples, and the trace's times hold for %d only; use %lld, change "
                       "\"parallel.microbatches\", or record that batch",
                       plan->microbatch, recorded, (long long)(recorded * parts));
+    const Rank *rank = planning->trace->ranks.items;
+    if (plan->microbatch != recorded && rank->mode != MODE_NONE && rank->second_batch == 0)
+        notes_add(planning->arena, planning->notes,
+                  "Batch %d is scaled by rule from one capture at %d. Give a second capture at another batch too, to "
+                  "fit sizes and times instead.",
+                  plan->microbatch, recorded);
     return STATUS_OK;
 }
 

@@ -15,9 +15,9 @@ _Static_assert(PART_COUNT == 5 && TENSOR_KIND_COUNT == 7, "a new part or kind of
         PART_COLUMN(Row, "peers_s", PART_PEERS, "waiting for other devices; " scope),                                  \
         PART_COLUMN(Row, "host_s", PART_HOST, "idle until the host launches more; " scope)
 
-static void parts_in_seconds(const int64_t *parts_ns, double *parts_s) {
+static void parts_in_seconds(const Result *result, const int64_t *parts_ns, double *parts_s) {
     for (int32_t part = 0; part < PART_COUNT; part++)
-        parts_s[part] = units_seconds(parts_ns[part]);
+        parts_s[part] = result_seconds(result, parts_ns[part]);
 }
 
 typedef struct {
@@ -35,15 +35,16 @@ static const Field STEP_COLUMNS[] = {
 };
 static const Schema STEP_TABLE = SCHEMA(StepRow, STEP_COLUMNS);
 
-static void write_steps(Arena *arena, Hdf5Writer *writer, const Outcome *outcome) {
+static void write_steps(Arena *arena, Hdf5Writer *writer, const Result *result) {
+    const Outcome *outcome = &result->outcome;
     StepRow *rows = ARENA_NEW(arena, StepRow, outcome->steps.count);
     for (int32_t i = 0; i < outcome->steps.count; i++) {
         const StepOutcome *step = &outcome->steps.items[i];
         rows[i] = (StepRow){.step = i,
-                            .start_s = units_seconds(step->start_ns),
-                            .end_s = units_seconds(step->end_ns),
-                            .duration_s = units_seconds(step->end_ns - step->start_ns)};
-        parts_in_seconds(step->parts_ns, rows[i].parts_s);
+                            .start_s = result_seconds(result, step->start_ns),
+                            .end_s = result_seconds(result, step->end_ns),
+                            .duration_s = result_seconds(result, step->end_ns - step->start_ns)};
+        parts_in_seconds(result, step->parts_ns, rows[i].parts_s);
     }
     hdf5_write_table(writer, "/steps", &STEP_TABLE, rows, outcome->steps.count);
     arena_release(rows);
@@ -100,13 +101,13 @@ static DeviceRow device_row(Arena *arena, const Result *result, int32_t index) {
         .gpu = utf8_clean(arena, gpu_label(device->gpu), LONGEST_NAME_BYTES),
         .speed = device->gpu->speed,
         .capacity_bytes = outcome->capacity_bytes == UNLIMITED_BYTES ? INFINITY : (double)outcome->capacity_bytes,
-        .busy_s = units_seconds(outcome->busy_ns),
+        .busy_s = result_seconds(result, outcome->busy_ns),
         .peak_allocated_bytes = bytes_if_known(result, outcome->peak_bytes),
         .peak_workspace_bytes = bytes_if_known(result, outcome->peak_workspace_bytes),
         .drops = outcome->drops,
         .recomputations = outcome->recomputations,
     };
-    parts_in_seconds(outcome->parts_ns, row.parts_s);
+    parts_in_seconds(result, outcome->parts_ns, row.parts_s);
     for (int32_t kind = 0; kind < TENSOR_KIND_COUNT; kind++)
         row.peak_by_kind[kind] = bytes_if_known(result, outcome->peak_by_kind[kind]);
     return row;
@@ -122,6 +123,6 @@ static void write_devices(Arena *arena, Hdf5Writer *writer, const Result *result
 }
 
 void outcome_tables_write(Arena *arena, Hdf5Writer *writer, const Result *result) {
-    write_steps(arena, writer, &result->outcome);
+    write_steps(arena, writer, result);
     write_devices(arena, writer, result);
 }

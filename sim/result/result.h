@@ -20,6 +20,7 @@ typedef struct {
     const Job *job;
     Outcome outcome;
     bool knows_memory; // otherwise peaks are not known, and must not be shown as 0
+    bool knows_time;   // likewise
     int64_t seed;
     const cJSON *scenario;     // resolved: every default is filled in
     const char *policy_name;   // of the memory policy, or NULL
@@ -31,6 +32,7 @@ typedef struct {
 } Result;
 
 // summary.c. NaN where the run or the trace does not tell.
+double result_seconds(const Result *result, int64_t time_ns);
 double result_step_ns(const Result *result);
 double result_samples_per_s(const Result *result);
 // Of the time of all device work.

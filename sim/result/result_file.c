@@ -27,7 +27,7 @@ static void write_root(Arena *arena, Hdf5Writer *writer, const Result *result) {
                  .status = result->status == STATUS_OK ? "ok" : "out_of_memory",
                  .message = whole_text(arena, result->message),
                  .view = VIEW_NAMES[result->plan->view],
-                 .total_time_s = units_seconds(result->outcome.end_ns)};
+                 .total_time_s = result_seconds(result, result->outcome.end_ns)};
     hdf5_write_attributes(writer, "/", &(Schema)SCHEMA(Root, ROOT_ATTRIBUTES), &root);
 }
 

@@ -5,12 +5,16 @@
 
 const char *const PART_NAMES[] = {"compute", "memory", "communication", "peers", "host", NULL};
 
+double result_seconds(const Result *result, int64_t time_ns) {
+    return result->knows_time ? units_seconds(time_ns) : NAN;
+}
+
 double result_step_ns(const Result *result) {
     const Outcome *outcome = &result->outcome;
     double total_ns = 0;
     for (int32_t i = 0; i < outcome->steps.count; i++)
         total_ns += (double)(outcome->steps.items[i].end_ns - outcome->steps.items[i].start_ns);
-    return result->status == STATUS_OK ? total_ns / outcome->steps.count : NAN;
+    return result->status == STATUS_OK && result->knows_time ? total_ns / outcome->steps.count : NAN;
 }
 
 double result_samples_per_s(const Result *result) {
@@ -36,7 +40,7 @@ static void add_device(Arena *arena, const Result *result, int32_t index, cJSON 
     cJSON *device = json_add(arena, devices, NULL, cJSON_CreateObject());
     json_add_text(arena, device, "gpu", gpu_label(hardware->gpu));
     json_add_number(arena, device, "node", hardware->node);
-    json_add_number(arena, device, "busy_s", known_if(is_done, units_seconds(outcome->busy_ns)));
+    json_add_number(arena, device, "busy_s", known_if(is_done, result_seconds(result, outcome->busy_ns)));
     json_add_number(arena, device, "peak_allocated_bytes", known_if(has_peak, (double)outcome->peak_bytes));
     json_add_number(arena, device, "peak_reserved_bytes", known_if(has_peak, (double)outcome->peak_bytes));
     json_add_number(arena, device, "capacity_bytes",
@@ -45,8 +49,9 @@ static void add_device(Arena *arena, const Result *result, int32_t index, cJSON 
                     known_if(result->plan->microbatch > 0, (double)plan_local_batch(result->plan)));
     cJSON *parts = json_add(arena, device, "step_parts_s", cJSON_CreateObject());
     for (Part part = 0; part < PART_COUNT; part++)
-        json_add_number(arena, parts, PART_NAMES[part],
-                        known_if(is_done, units_seconds(outcome->parts_ns[part]) / result->outcome.steps.count));
+        json_add_number(
+            arena, parts, PART_NAMES[part],
+            known_if(is_done, result_seconds(result, outcome->parts_ns[part]) / result->outcome.steps.count));
     cJSON *kinds = json_add(arena, device, "peak_by_kind_bytes", cJSON_CreateObject());
     for (TensorKind kind = 0; kind < TENSOR_KIND_COUNT; kind++)
         json_add_number(arena, kinds, TENSOR_KIND_NAMES[kind], known_if(has_peak, (double)outcome->peak_by_kind[kind]));
@@ -79,16 +84,16 @@ cJSON *summary_json(Arena *arena, const Result *result) {
     if (!is_done)
         add_shortage(arena, &outcome->shortage, summary);
     json_add_text(arena, summary, "view", VIEW_NAMES[result->plan->view]);
-    json_add_number(arena, summary, "total_time_s", known_if(is_done, units_seconds(outcome->end_ns)));
+    json_add_number(arena, summary, "total_time_s", known_if(is_done, result_seconds(result, outcome->end_ns)));
     json_add_number(arena, summary, "step_time_s", result_step_ns(result) / 1e9);
     json_add_number(arena, summary, "batch", known_if(result->plan->microbatch > 0, plan_batch(result->plan)));
     json_add_number(arena, summary, "samples_per_s", result_samples_per_s(result));
     json_add_number(arena, summary, "gpu_span_s",
-                    known_if(is_done, units_seconds(outcome->last_work_ns - outcome->first_work_ns)));
+                    known_if(is_done, result_seconds(result, outcome->last_work_ns - outcome->first_work_ns)));
     cJSON *steps = json_add(arena, summary, "steps_s", cJSON_CreateArray());
     for (int32_t i = 0; i < outcome->steps.count; i++)
         json_add_number(arena, steps, NULL,
-                        units_seconds(outcome->steps.items[i].end_ns - outcome->steps.items[i].start_ns));
+                        result_seconds(result, outcome->steps.items[i].end_ns - outcome->steps.items[i].start_ns));
     cJSON *devices = json_add(arena, summary, "devices", cJSON_CreateArray());
     for (int32_t i = 0; i < outcome->devices.count; i++)
         add_device(arena, result, i, devices);

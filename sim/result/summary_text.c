@@ -6,6 +6,10 @@
 enum { MOST_DEVICE_ROWS = 8 };
 
 static void add_step_time(Prose *prose, const Result *result) {
+    if (!result->knows_time) {
+        prose_add(prose, "Step time    not known; the trace has shapes only\n");
+        return;
+    }
     const Outcome *outcome = &result->outcome;
     int64_t shortest_ns = INT64_MAX;
     int64_t longest_ns = 0;
@@ -140,7 +144,7 @@ const char *summary_text(Arena *arena, const Result *result) {
         prose_add(&prose, "Does not fit: %s\n", result->message);
     }
     add_job(&prose, result);
-    if (result->status == STATUS_OK) {
+    if (result->status == STATUS_OK && result->knows_time) {
         add_devices(&prose, result);
         add_origins(&prose, result);
     }

@@ -19,7 +19,7 @@ static double recorded_step_ns(Arena *arena, const Trace *trace, View view) {
     Cluster cluster;
     Plan plan;
     Job job;
-    Result result = {0};
+    Result result = {.knows_time = true};
     Error ignored;
     bool has_run = cluster_build(scratch, &spec, &place, &cluster, &ignored) == STATUS_OK &&
                    plan_make(scratch, &request, trace, &cluster, &place, &plan, &result.notes, &ignored) == STATUS_OK &&
@@ -146,7 +146,9 @@ static void describe_memory(Arena *arena, const Scenario *scenario, const Result
     }
     if (!result->knows_memory && has_own_limit)
         notes_add(arena, notes, "The trace says nothing of memory, so whether the job fits was not checked.");
-    if (rank->memory == MEMORY_ESTIMATED)
+    if (rank->mode == MODE_SHAPES)
+        notes_add(arena, notes, "Only shapes were captured, so the peak lacks libraries' workspace.");
+    else if (rank->memory == MEMORY_ESTIMATED)
         notes_add(
             arena, notes,
             "The peak is a low estimate: tensors go at their last use, and libraries' workspace is missing. Record "

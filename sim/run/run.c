@@ -50,6 +50,7 @@ static Status prepare_job(Running *running, Error *error) {
     TRY(place_locate(root, lower(arena, scenario->trace, plan, &scenario->cluster, job, &result->notes, error), error));
     result->plan = plan;
     result->job = running->setup.job = job;
+    result->knows_time = scenario->trace->ranks.items[0].mode != MODE_SHAPES;
     result->knows_memory = true;
     for (int32_t i = 0; i < scenario->trace->ranks.count; i++)
         result->knows_memory &= scenario->trace->ranks.items[i].memory != MEMORY_UNKNOWN;

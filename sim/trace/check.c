@@ -6,7 +6,7 @@ typedef struct {
     int32_t creator, freed_by;
 } Life;
 
-static Status check_op(const Graph *graph, int32_t index, Error *error) {
+static Status check_op(const Graph *graph, int32_t batch, int32_t index, Error *error) {
     const Op *op = &graph->ops.items[index];
     int32_t previous_step = index ? op[-1].step : 0;
     if (op->step != previous_step && (index == 0 || op->step != previous_step + 1))
@@ -19,9 +19,9 @@ static Status check_op(const Graph *graph, int32_t index, Error *error) {
     if (op->kind == OP_COLLECTIVE && op->origin == ORIGIN_GIVEN &&
         collective_is_point_to_point(op->transfer.collective) && op->transfer.peer == NONE)
         return FAIL(error, STATUS_BAD_INPUT, "a send or receive needs \"peer\", the other rank");
-    if (op->kind == OP_COMPUTE && op->transfer.bytes != UNKNOWN_BYTES)
+    if (op->kind == OP_COMPUTE && (op->transfer.bytes != UNKNOWN_BYTES || op->bytes_per_sample > 0))
         return FAIL(error, STATUS_BAD_INPUT, "\"bytes\" is for a copy or a collective; give \"kind\" or \"workspace\"");
-    if (op->overlap_ns > op->time_ns)
+    if ((double)op->overlap_ns > op_time_at_ns(op, batch) + 0.5)
         return FAIL(error, STATUS_BAD_INPUT, "\"overlap\" is a part of \"time\", and cannot exceed it");
     return STATUS_OK;
 }
@@ -82,11 +82,11 @@ static Status index_accesses(Graph *graph, Life *lives, Error *error) {
     return STATUS_OK;
 }
 
-static Status check_graph(Arena *arena, const Names *names, Graph *graph, Error *error) {
+static Status check_graph(Arena *arena, const Names *names, Graph *graph, int32_t batch, Error *error) {
     Life *lives = ARENA_NEW(arena, Life, graph->tensors.count);
     TRY(index_accesses(graph, lives, error));
     for (int32_t i = 0; i < graph->ops.count; i++) {
-        Status status = check_op(graph, i, error);
+        Status status = check_op(graph, batch, i, error);
         if (status == STATUS_OK)
             status = check_accesses_of(names, graph, i, lives, error);
         if (status != STATUS_OK)
@@ -138,7 +138,7 @@ static Status check_timeline(Arena *arena, const Rank *rank, Error *error) {
 Status trace_check_rank(Arena *arena, const Names *names, Rank *rank, Error *error) {
     if (rank->graph.ops.count == 0 && rank->timeline.activities.count == 0)
         return FAIL(error, STATUS_BAD_INPUT, "has no work; give \"ops\", a list of operators");
-    TRY(check_graph(arena, names, &rank->graph, error));
+    TRY(check_graph(arena, names, &rank->graph, rank->batch, error));
     return check_timeline(arena, rank, error);
 }
 
@@ -160,6 +160,7 @@ Status trace_check_ranks(Trace *trace, Error *error) {
             return FAIL(error, STATUS_BAD_INPUT, "two traces are rank %d; give one for each rank, all from one run",
                         rank->rank);
         if (rank->world_size != first->world_size || rank->on_cpu != first->on_cpu ||
+            (rank->mode == MODE_SHAPES) != (first->mode == MODE_SHAPES) ||
             (rank->timeline.activities.count == 0) != (first->timeline.activities.count == 0))
             return FAIL(error, STATUS_BAD_INPUT,
                         "ranks %d and %d differ in job size or in kind of recording; give the traces of one run",

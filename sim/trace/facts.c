@@ -53,10 +53,14 @@ static void measure_timeline(Arena *arena, const Rank *rank, RankFacts *facts) {
     int64_t first_boundary_ns = NONE;
     for (int32_t i = 0; i < rank->timeline.activities.count; i++) {
         const Activity *activity = &rank->timeline.activities.items[i];
+        if (rank_has_lead_in(rank) && activity_on_device(activity->kind) && activity->call == NONE)
+            continue;
         if (activity_is_device_work(rank, activity))
             VEC_PUSH(arena, work, (Interval){activity->start_ns, activity_end_ns(activity)});
         bool is_collective = activity->kind == ACTIVITY_COLLECTIVE;
-        facts->kernels += activity->kind == ACTIVITY_KERNEL || (is_collective && !rank->on_cpu);
+        bool is_kernel = activity->kind == ACTIVITY_KERNEL || (is_collective && !rank->on_cpu);
+        facts->kernels += is_kernel;
+        facts->kernel_ns += is_kernel ? activity->duration_ns : 0;
         facts->collectives += is_collective;
         facts->copies += activity->kind >= ACTIVITY_MEMSET && !is_collective;
         facts->group_size = MAX(facts->group_size, activity->transfer.group_size);
@@ -102,6 +106,17 @@ Reduction *graph_reductions(Arena *arena, const Graph *graph) {
     return reductions;
 }
 
+// A captured collective has one size.
+static bool exchanges_samples(const Graph *graph) {
+    for (int32_t i = 0; i < graph->accesses.count; i++) {
+        const Access *access = &graph->accesses.items[i];
+        if (graph->ops.items[access->op].kind == OP_COLLECTIVE && access->mode <= ACCESS_WRITES &&
+            graph->tensors.items[access->target].bytes_per_sample > 0)
+            return true;
+    }
+    return false;
+}
+
 RankFacts rank_facts(Arena *arena, const Rank *rank) {
     const Graph *graph = &rank->graph;
     RankFacts facts = {.steps = graph_step_count(graph)};
@@ -116,7 +131,8 @@ RankFacts rank_facts(Arena *arena, const Rank *rank) {
         facts.follows_batch |= op->time_per_sample_ns > 0;
         is_measured |= op->origin != ORIGIN_GIVEN;
     }
-    facts.follows_batch |= !is_measured;
+    facts.follows_batch |= !is_measured || rank->mode == MODE_SHAPES;
+    facts.follows_batch &= rank->mode == MODE_NONE || !exchanges_samples(graph);
     for (int32_t i = 0; i < graph->tensors.count; i++)
         facts.has_gradients |= graph->tensors.items[i].kind == TENSOR_GRADIENT;
     return facts;

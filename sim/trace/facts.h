@@ -6,6 +6,7 @@
 typedef struct {
     int64_t kernels, copies, collectives; // collectives on a GPU count as kernels too
     int64_t span_ns, busy_ns;             // first start to last end of device work, and the union of that work
+    int64_t kernel_ns;                    // the sum of the kernels' times
     int32_t steps, layers;
     int64_t steps_ns;   // from the first step boundary on the host to the last
     bool has_backward;  // operators
@@ -26,6 +27,11 @@ Reduction *graph_reductions(Arena *arena, const Graph *graph);
 
 // For each activity: the part of its time in which a collective ran too.
 const int64_t *timeline_overlaps(Arena *arena, const Timeline *timeline);
+
+// A capture keeps the work that was in flight as its first step began, only for the lead that it gave the host.
+static inline bool rank_has_lead_in(const Rank *rank) {
+    return rank->mode == MODE_GPU && rank->capture != 0;
+}
 
 // On a CPU trace, that includes the threads' work.
 static inline bool activity_is_device_work(const Rank *rank, const Activity *activity) {

@@ -27,6 +27,10 @@ static const Field RANK_FIELDS[] = {
     {"on_cpu", MEMBER(Rank, on_cpu), .help = "the CPU is the device"},
     {"memory", MEMBER(Rank, memory), .help = "how much is known about memory", .choices = MEMORY_SOURCE_NAMES},
     {"batch", MEMBER(Rank, batch), .help = "samples in one microbatch; 0 if unknown", .initial = 1},
+    {"mode", MEMBER(Rank, mode), .help = "how it was captured", .choices = MODE_NAMES, .since = 2},
+    {"second_batch", MEMBER(Rank, second_batch), .help = "the other batch that it was fitted to, or 0", .since = 2},
+    {"inputs", NAME(Rank, inputs), .help = "the shapes of the model's inputs", .since = 2},
+    {"capture", NAME(Rank, capture), .help = "PyTorch's version and settings, and named views, as JSON", .since = 2},
 };
 
 static const Field REMARK_FIELDS[] = {
@@ -40,6 +44,7 @@ static const Field TENSOR_FIELDS[] = {
     {"bytes_per_sample", MEMBER(Tensor, bytes_per_sample), UNIT_BYTES, "the size for each sample of a microbatch"},
     {"step", MEMBER(Tensor, step), .help = "with no creator: its only step; -1 for all", .initial = NONE},
     {"keep", MEMBER(Tensor, keep), .help = "lives to the end of its step"},
+    {"values", NAME(Tensor, values), .help = "its contents or their statistics, as JSON text", .since = 2},
 };
 
 static const Field OP_FIELDS[] = {
@@ -65,6 +70,9 @@ static const Field OP_FIELDS[] = {
     {"dtype", NAME(Op, dtype), .help = "its first input's type"},
     {"opaque", MEMBER(Op, opaque), .help = "its tensors are not known"},
     TRANSFER_FIELDS(Op),
+    {"bytes_per_sample", MEMBER(Op, bytes_per_sample), UNIT_BYTES, "what a copy moves for each sample", .since = 2},
+    {"part", MEMBER(Op, is_part), .help = "it continues the captured operator before it", .since = 2},
+    {"call", NAME(Op, call), .help = "its overload, arguments and results, as JSON text", .since = 2},
 };
 
 static const Field ACCESS_FIELDS[] = {

@@ -8,6 +8,7 @@ const char *const COLLECTIVE_NAMES[] = {"other",  "all_reduce", "all_gather", "r
                                         "reduce", "all_to_all", "send",       "receive",        NULL};
 const char *const ACCESS_MODE_NAMES[] = {"in", "out", "writes", "frees", "after", NULL};
 const char *const MEMORY_SOURCE_NAMES[] = {"given", "unknown", "estimated", "since_start", "recorded", NULL};
+const char *const MODE_NAMES[] = {"none", "gpu", "cpu", "shapes", NULL};
 
 Trace *trace_new(Arena *arena) {
     Trace *trace = ARENA_NEW(arena, Trace, 1);
@@ -22,4 +23,22 @@ void trace_remark(Trace *trace, const char *text) {
             return;
     }
     VEC_PUSH(trace->names->arena, trace->remarks, (Remark){name});
+}
+
+static int by_op(const void *first, const void *second) {
+    const Access *a = first;
+    const Access *b = second;
+    return a->op != b->op       ? COMPARE(a->op, b->op)
+           : a->mode != b->mode ? COMPARE(a->mode, b->mode)
+                                : COMPARE(a->target, b->target);
+}
+
+void graph_order_accesses(Graph *graph) {
+    VEC_SORT(graph->accesses, by_op);
+    int32_t kept = 0;
+    for (int32_t i = 0; i < graph->accesses.count; i++) {
+        if (kept == 0 || by_op(&graph->accesses.items[i], &graph->accesses.items[kept - 1]) != 0)
+            graph->accesses.items[kept++] = graph->accesses.items[i];
+    }
+    graph->accesses.count = kept;
 }

@@ -6,7 +6,7 @@
 #include "base/names.h"
 #include "base/text.h"
 
-enum { TRACE_FORMAT_VERSION = 1, MAX_RANKS = 1 << 20 };
+enum { TRACE_FORMAT_VERSION = 2, MAX_RANKS = 1 << 20 };
 
 // A CUDA launch blocks when about a thousand are outstanding.
 enum { LAUNCH_QUEUE_DEPTH = 1024 };
@@ -62,6 +62,7 @@ typedef struct {
     double bytes_per_sample;
     int32_t step; // for one that no operator creates: the only step in which it exists, or NONE for all
     bool keep;    // lives to the end of its step
+    Name values;  // for the executor, as JSON text
 } Tensor;
 
 typedef enum { OP_COMPUTE, OP_COPY_IN, OP_COPY_OUT, OP_COLLECTIVE, OP_SYNC } OpKind;
@@ -82,7 +83,10 @@ typedef struct {
     double workspace_per_sample, flops, flops_per_sample;
     bool detached; // on a side stream, it waits only for its launch, its tensors and `after`
     bool opaque;   // its tensors are not known, so it cannot be run again
+    bool is_part;  // of the captured operator before it, or of the work that follows that one
     Transfer transfer;
+    double bytes_per_sample;            // that a copy moves besides
+    Name call;                          // for the executor, as JSON text
     int32_t first_access, access_count; // derived by trace_check
 } Op;
 
@@ -155,6 +159,9 @@ typedef enum {
     MEMORY_RECORDED,
 } MemorySource;
 
+// How `dryepoch capture` recorded a rank, if it did.
+typedef enum { MODE_NONE, MODE_GPU, MODE_CPU, MODE_SHAPES } CaptureMode;
+
 typedef struct {
     int32_t rank, world_size; // world_size is 0 when not recorded
     Name device;
@@ -162,6 +169,9 @@ typedef struct {
     bool on_cpu;                 // the CPU is the device: the timeline's threads do the work
     MemorySource memory;
     int32_t batch; // the samples of one recorded microbatch; 0 when not known
+    CaptureMode mode;
+    int32_t second_batch; // of the capture that the amounts for each sample were fitted with; or 0
+    Name inputs, capture; // the model's input shapes; and for the executor, JSON text
     Graph graph;
     Timeline timeline;
 } Rank;
@@ -182,12 +192,15 @@ extern const char *const TENSOR_KIND_NAMES[];
 extern const char *const COLLECTIVE_NAMES[];
 extern const char *const ACCESS_MODE_NAMES[];
 extern const char *const MEMORY_SOURCE_NAMES[];
+extern const char *const MODE_NAMES[];
 
 // What an operator or activity that moves nothing holds.
 #define NO_TRANSFER ((Transfer){.bytes = UNKNOWN_BYTES, .peer = NONE})
 
 Trace *trace_new(Arena *arena);
 void trace_remark(Trace *trace, const char *text);
+// Puts accesses that were added in any order into that of their operators, without repeats.
+void graph_order_accesses(Graph *graph);
 
 // Checks every index and the order of each tensor's uses, and derives the operators' access ranges. Every reader calls
 // it, so the rest of the program can trust a trace.
@@ -197,6 +210,14 @@ Status trace_check_ranks(Trace *trace, Error *error);
 
 static inline int32_t graph_step_count(const Graph *graph) {
     return graph->ops.count ? VEC_LAST(graph->ops).step + 1 : 0;
+}
+
+static inline double tensor_bytes_at(const Tensor *tensor, int32_t batch) {
+    return (double)tensor->bytes + tensor->bytes_per_sample * batch;
+}
+
+static inline double op_time_at_ns(const Op *op, int32_t batch) {
+    return (double)op->time_ns + op->time_per_sample_ns * batch;
 }
 
 static inline bool activity_on_device(ActivityKind kind) {

@@ -4,8 +4,8 @@
 
 // One rank's members stand at the top of the file, or each rank's in the list `ranks`.
 static const char *const RANK_EXTRAS[] = {"tensors", "ops", "tracks", "activities", NULL};
-static const char *const SINGLE_RANK_EXTRAS[] = {"tensors", "ops",     "tracks", "activities",
-                                                 "version", "remarks", "ranks",  NULL};
+static const char *const SINGLE_RANK_EXTRAS[] = {"tensors", "ops",   "tracks",  "activities", "version",
+                                                 "remarks", "ranks", "profile", NULL};
 static const char *const FILE_EXTRAS[] = {"version", "remarks", "ranks", NULL};
 
 typedef struct {

@@ -1,0 +1,47 @@
+"""`dryepoch capture` puts this folder first on PYTHONPATH, so Python runs this file before the script.
+
+It starts the capture once the script has imported PyTorch, and runs the sitecustomize that it hides.
+"""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+HERE = os.path.dirname(__file__)  # noqa: PTH120 - every process of the job runs this, so it imports little
+
+
+class AfterTorch:
+    def find_spec(self, name: str, path: object, target: object = None) -> "importlib.machinery.ModuleSpec | None":
+        if name != "torch":
+            return None
+        # Libraries ask whether PyTorch is installed without importing it, so this finder stays for the next time.
+        place = sys.meta_path.index(self)
+        del sys.meta_path[place]
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            sys.meta_path.insert(place, self)
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def execute_and_start(module: object) -> None:
+            execute(module)  # type: ignore[arg-type]
+            importlib.import_module("dryepoch.automatic").start()
+
+        spec.loader.exec_module = execute_and_start  # type: ignore[method-assign]
+        return spec
+
+
+def run_hidden() -> None:
+    others = [folder for folder in sys.path if folder != HERE]
+    spec = importlib.machinery.PathFinder.find_spec("sitecustomize", others)
+    if spec and spec.loader:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+if "DRYEPOCH_CAPTURE" in os.environ:
+    sys.meta_path.insert(0, AfterTorch())
+run_hidden()

@@ -1,0 +1,180 @@
+"""From what a session recorded to the files that `dryepoch import` makes a trace of."""
+
+import json
+import platform
+import sys
+import threading
+from pathlib import Path
+
+import torch
+
+from dryepoch import precision
+from dryepoch.errors import CaptureError
+from dryepoch.executor import Executor
+from dryepoch.record import batch as batches
+from dryepoch.record import in_place, labels
+from dryepoch.record.document import Document
+from dryepoch.record.graph import Json, Step
+from dryepoch.session import Lap, Options, Recording
+from dryepoch.timing import calls, cpu, gpu, rerun, stretch
+
+# Work outside the dispatcher is worth a remark from this share of a step.
+NOTABLE_SHARE = 0.02
+EXECUTOR_RUNS = 3
+LARGE_OVERHEAD = 0.05
+
+
+def write(recording: Recording, options: Options, path: Path) -> None:
+    """Writes the graph to `path`, whole or not at all, and its profile beside it."""
+    assembly = _Assembly(recording, options)
+    profile = {"gpu": assembly.time_on_gpu, "cpu": assembly.time_on_cpu, "shapes": assembly.leave_untimed}[
+        recording.mode
+    ]()
+    trace = assembly.rank() | {"remarks": [{"text": text} for text in assembly.remarks]}
+    if profile:
+        trace["profile"] = f"{path.name}.profile"
+        path.with_name(trace["profile"]).write_text(json.dumps(profile))
+    unfinished = path.with_name(f"{path.name}.part")
+    unfinished.write_text(json.dumps(trace))
+    unfinished.rename(path)
+
+
+def _is_compiled() -> bool:
+    dynamo = sys.modules.get("torch._dynamo.utils")
+    return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
+
+
+def _sizes(laps: list[Lap]) -> list[tuple[int, int]]:
+    return [(lap.time_ns(), lap.nodes) for lap in laps]
+
+
+class _Assembly:
+    def __init__(self, recording: Recording, options: Options) -> None:
+        self._recording = recording
+        self._rank, self._world_size = recording.world
+        self.remarks: list[str] = []
+        steps = recording.steps
+        if not all(any(op.tick for op in step.operators) for step in steps):
+            raise CaptureError("a recorded step ran no operator on the device; train on the thread that steps")
+        for step in steps:
+            in_place.restore(step)
+            labels.apply(step)
+        later = [lap.nodes for stage in ("traced", "plain") for lap in recording.laps[stage]]
+        self._is_static = all(step.signature() == steps[0].signature() for step in steps)
+        self._inputs = list(dict.fromkeys(text for step in steps for text in batches.input_shapes(step)))
+        self._remark_on_variety(later_differ=any(nodes != steps[-1].nodes for nodes in later))
+        self._batch = options.batch or self._guess_batch()
+        # The ranks of a job must keep the same number, and cannot know each other's.
+        is_once_enough = self._is_static and not options.steps and self._world_size == 1
+        self._steps: list[Step] = steps[-1:] if is_once_enough else steps
+        for step in self._steps if self._batch else []:
+            batches.mark_followers(step, self._batch)
+
+    def _remark_on_variety(self, later_differ: bool) -> None:
+        count = len(self._recording.steps)
+        if len(self._inputs) > 1:
+            self.remarks.append(
+                f"The input shapes vary, so other steps may be slower and need more memory than these {count}; "
+                "--steps N records more."
+            )
+        elif not self._is_static:
+            self.remarks.append(
+                f"The graph differs from step to step, and {count} were recorded; --steps N records more."
+            )
+        elif later_differ:
+            self._is_static = False
+            self.remarks.append("Later steps had another graph than the recorded ones; --steps N records more.")
+
+    def _guess_batch(self) -> int:
+        batch, passes = batches.guess(self._recording.steps), batches.passes_of(self._recording.steps[0])
+        basis = f"{passes} passes of {batch // passes}" if passes > 1 else "the model's input"
+        guess = f"The batch of {batch} is a guess from {basis}" if batch else "The model's inputs do not show the batch"
+        self.remarks.append(f"{guess}; `dryepoch capture --batch N` states it.")
+        return batch
+
+    def rank(self) -> Json:
+        mode = self._recording.mode
+        document = Document(self._steps, self._batch)
+        about = {"torch": torch.__version__, "precision": precision.current(), "named": document.named_views()}
+        if mode == "cpu":
+            about |= {"threads": torch.get_num_threads(), "machine": platform.machine()}
+        return {
+            "rank": self._rank,
+            "world_size": self._world_size,
+            "mode": mode,
+            "on_cpu": mode == "cpu",
+            "memory": "estimated" if mode == "shapes" else "recorded",
+            "batch": self._batch,
+            "inputs": "; ".join(self._inputs),
+            "capture": json.dumps(about, separators=(",", ":")),
+            "tensors": document.tensors,
+            "ops": document.ops,
+        }
+
+    def leave_untimed(self) -> None:
+        from dryepoch import shapes  # noqa: PLC0415 - only this mode needs it
+
+        self.remarks += shapes.remarks()
+
+    def _fall_back_on_warmup(self) -> list[Lap]:
+        laps = self._recording.laps["warmup"][-1:]
+        self.remarks.append(
+            "The script ended before any step could be timed without the recorder, so "
+            + ("a warm-up step stands in" if laps else "the time between operators is missing")
+            + "; let it run for 16 steps."
+        )
+        return laps
+
+    def _remark_on_unseen(self, share: float, what: str) -> None:
+        if _is_compiled():
+            self.remarks.append(
+                f"torch.compile runs kernels outside the dispatcher: {share:.0%} of the device's time. They are opaque "
+                "timed operators, so a memory policy can release less; capture the model uncompiled to judge one."
+            )
+        elif share > (0 if self._recording.mode == "gpu" else NOTABLE_SHARE):
+            self.remarks.append(f"{share:.1%} of the device's time is {what}, as opaque timed operators.")
+
+    def time_on_cpu(self) -> Json:
+        plain = _sizes(self._recording.laps["plain"] or self._fall_back_on_warmup())
+        times_ns = iter(rerun.operator_times(Executor(self.rank()), EXECUTOR_RUNS))
+        slots, unseen_ns = [], 0.0
+        for step in self._steps:
+            wanted_ns = cpu.wanted_time_ns(step, plain, self._is_static)
+            slots.append(cpu.schedule(step, [next(times_ns) for _ in step.operators], wanted_ns, self._is_static))
+            unseen_ns += cpu.name_unseen_work(step, slots[-1], _is_compiled())
+        total_ns = sum(slot.pause_ns + slot.time_ns for step_slots in slots for slot in step_slots)
+        self._remark_on_unseen(unseen_ns / total_ns, "spent outside the dispatcher (custom kernels, loading data)")
+        return {"traceEvents": cpu.events(slots)}
+
+    def time_on_gpu(self) -> Json:
+        laps = self._recording.laps
+        records = calls.read(self._recording.records)
+        timed = laps["traced"][1:] or laps["traced"] or self._fall_back_on_warmup()
+        if not timed:
+            raise CaptureError("no step ran without the recorder, so the host's times are not known; run more steps")
+        recorded, traced = (
+            [stretch.Stretch.cut(records.calls, lap.start, lap.end, lap.nodes) for lap in some]
+            for some in (laps["recorded"][-len(self._steps) :], timed)
+        )
+        if not all(any(call.works for call in some.calls) for some in recorded + traced):
+            raise CaptureError("CUPTI recorded no kernels in a step; switch off any other profiler")
+        timeline = gpu.build(self._steps, recorded, traced, _sizes(laps["plain"][1:]))
+        self._remark_on_timeline(timeline)
+        thread = {"pid": recorded[0].calls[0].event["pid"], "tid": threading.get_native_id()}
+        events = stretch.events(self._steps, timeline.stretches, thread)
+        return {"deviceProperties": records.devices, "traceEvents": events}
+
+    def _remark_on_timeline(self, timeline: gpu.Timeline) -> None:
+        made = [call for some in timeline.stretches for call in some.calls]
+        busy = [
+            (call.op, work.end - work.start) for call in made for work in call.works if work.event["cat"] == "kernel"
+        ]
+        share = sum(time_ns for op, time_ns in busy if op is None) / max(1, sum(time_ns for _, time_ns in busy))
+        self._remark_on_unseen(share, "in kernels from outside the dispatcher, such as custom extensions")
+        if timeline.is_paced:
+            self.remarks.append(
+                "No unrecorded step had a recorded one's kernels, so host times are the means of like calls in those."
+            )
+        if timeline.overhead > LARGE_OVERHEAD:
+            outcome = "which was taken out of the host's times" if timeline.is_corrected else "and the trace's are too"
+            self.remarks.append(f"Steps were {timeline.overhead:.0%} slower under CUPTI, {outcome}.")

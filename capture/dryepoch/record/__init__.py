@@ -1,0 +1,1 @@
+"""Turns a running step into a graph of operators and storages."""

@@ -1,0 +1,70 @@
+"""Undoes a side effect of recording.
+
+Under any dispatch mode, PyTorch copies where it would otherwise write in place: when it sums gradients, adds a bias,
+or scatters into fresh zeros. Left alone, that adds a copy of the largest gradient to the peak.
+"""
+
+from dryepoch.record.graph import Operator, Step, Storage, View
+
+# Out of place under a mode. Each has an in-place twin with the same overloads.
+COPYING = {
+    "aten::add",
+    "aten::index_add",
+    "aten::index_put",
+    "aten::masked_scatter",
+    "aten::scatter",
+    "aten::scatter_add",
+}
+
+
+def restore(step: Step) -> None:
+    merged: dict[Storage, Storage] = {}
+    made_as: dict[Storage, View] = {}
+    for op in step.operators:
+        for view in _views(op):
+            view.storage = merged.get(view.storage, view.storage)
+        op.writes = [merged.get(storage, storage) for storage in op.writes]
+        op.frees = [merged.get(storage, storage) for storage in op.frees]
+        if _would_overwrite(op, made_as):
+            target, result = op.inputs[0].storage, op.results[0].storage
+            merged[result] = target
+            target.released = result.released
+            op.name += "_"
+            op.frees.remove(target)
+            op.frees = [merged.get(storage, storage) for storage in op.frees]
+            op.makes, op.writes, op.results, op.call = [], [target], [], (op.call or {}) | {"results": [None]}
+            for view in op.observes.values():
+                view.storage = merged.get(view.storage, view.storage)
+        made_as.update({view.storage: view for view in op.results})
+    for view in [view for update in step.updates for view in update.gradients.values()]:
+        view.storage = merged.get(view.storage, view.storage)
+
+
+def _views(op: Operator) -> list[View]:
+    return [*op.inputs, *op.results, *op.observes.values()]
+
+
+def _would_overwrite(op: Operator, made_as: dict[Storage, View]) -> bool:
+    if op.name not in COPYING or op.opaque or len(op.makes) != 1 or len(op.results) != 1:
+        return False
+    target, result = op.inputs[0], op.results[0]
+    creator = target.storage.creator
+    if creator is None or target.storage not in op.frees or any(v.storage is target.storage for v in op.inputs[1:]):
+        return False
+    if _layout(target) != _layout(result) or target.storage.bytes != result.storage.bytes:
+        return False
+    if op.site is not None:
+        # One Python call made both, so this is inside a composite operator such as linear.
+        return op.site == creator.site
+    # The engine sums into a gradient only if that is no view of another tensor.
+    made = made_as.get(target.storage)
+    return made is not None and _layout(made) == _layout(target)
+
+
+def _layout(view: View) -> tuple[object, ...]:
+    return (
+        view.dtype,
+        view.size,
+        view.offset,
+        [step for step, size in zip(view.stride, view.size, strict=True) if size > 1],
+    )

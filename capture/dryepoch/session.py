@@ -1,0 +1,202 @@
+"""One capture in one process: which steps are skipped, recorded and timed."""
+
+import itertools
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dryepoch.cupti import Cupti
+from dryepoch.errors import CaptureError
+from dryepoch.record.graph import Step
+from dryepoch.record.probes import CpuProbe, GpuProbe, Probe
+from dryepoch.record.recorder import Recorder
+
+# Two show whether the graph changes. If it does, more show how.
+USUAL_STEPS, VARYING_STEPS = 2, 4
+TIMED_STEPS = 3
+
+
+@dataclass
+class Options:
+    mode: str = "auto"  # or gpu, cpu, shapes
+    warmup: int = 2
+    steps: int = 0  # 0 leaves it to the session
+    batch: int = 0  # 0 to guess
+
+
+@dataclass
+class Lap:
+    """A step's place in time. On a GPU, `start` and `end` are on CUPTI's clock while that records."""
+
+    start: int
+    nodes: int
+    start_event: Any
+    end: int = 0
+    end_event: Any = None
+
+    def time_ns(self) -> int:
+        return round(1e6 * self.start_event.elapsed_time(self.end_event)) if self.end_event else self.end - self.start
+
+
+@dataclass
+class Recording:
+    mode: str
+    records: Path  # CUPTI's
+    steps: list[Step] = field(default_factory=list)
+    world: tuple[int, int] = (0, 1)  # the rank and the job's size, which a script may forget before it ends
+    laps: dict[str, list[Lap]] = field(
+        default_factory=lambda: {"warmup": [], "recorded": [], "traced": [], "plain": []}
+    )
+
+
+def world() -> tuple[int, int]:
+    """This process's rank, and the job's size."""
+    distributed = torch.distributed
+    is_joined = distributed.is_available() and distributed.is_initialized()
+    return (distributed.get_rank(), distributed.get_world_size()) if is_joined else (0, 1)
+
+
+class Session:
+    """The stages are warm-up, recorded, traced (on a GPU: under CUPTI alone) and plain."""
+
+    def __init__(self, options: Options, records: Path, cupti: Callable[[], Cupti]) -> None:
+        self.recording = Recording(options.mode, records)
+        self.steps_seen = 0
+        self.is_done = False
+        self._options = options
+        self._find_cupti = cupti
+        self._cupti: Cupti | None = None
+        self._ticks = itertools.count(1)
+        self._stage = "warmup"
+        self._lap: Lap | None = None
+        self._recorder: Recorder | None = None
+
+    def backward_starts(self, losses: Any) -> None:
+        if self._recorder:
+            self._recorder.note_backward(losses)
+
+    def update_starts(self) -> None:
+        if self._recorder:
+            self._recorder.note_update_start()
+
+    def update_ends(self, optimizer: Any) -> None:
+        if self._recorder:
+            self._recorder.note_update_end(optimizer)
+
+    def end_step(self) -> None:
+        self.steps_seen += 1
+        lap, self._lap = self._lap, None
+        if lap:
+            self._close(lap)
+        if self._recorder and lap:
+            recorder, self._recorder = self._recorder, None
+            step = recorder.stop()
+            step.nodes = lap.nodes
+            if not _holds_skipped_update(step):
+                self.recording.steps.append(step)
+                self.recording.laps["recorded"].append(lap)
+        elif lap:
+            self.recording.laps[self._stage].append(lap)
+        self.begin_step(lap)
+
+    def begin_step(self, previous: Lap | None = None) -> None:
+        stage = self._next_stage()
+        self.is_done = stage is None
+        if stage is None or self.steps_seen < self._options.warmup - 1:
+            return
+        is_new, self._stage = stage != self._stage, stage
+        if stage in {"warmup", "recorded"}:
+            self._prepare()
+        elif stage == "plain":
+            self._stop_cupti()
+        if stage == "recorded":
+            self._recorder = self._new_recorder()
+            self._recorder.start()
+        self._lap = Lap(self._now(), torch._C._autograd._get_sequence_nr(), self._event())
+        if previous and stage == "traced" and not is_new:
+            self._lap.start = previous.end
+
+    def abandon(self) -> None:
+        """Drops the step under way, and leaves the script as it would be without us."""
+        self.is_done, self._lap = True, None
+        recorder, self._recorder = self._recorder, None
+        if recorder:
+            recorder.cancel()
+        self._stop_cupti()
+
+    def forget(self) -> None:
+        """In a forked child, where CUDA and the profiler must not be touched."""
+        self.is_done, self._lap, self._cupti = True, None, None
+        if self._recorder:
+            self._recorder.is_muted = True
+
+    def _next_stage(self) -> str | None:
+        laps, steps = self.recording.laps, self.recording.steps
+        if self.steps_seen < self._options.warmup:
+            return "warmup"
+        # Ranks cannot agree on more without talking to each other.
+        varies = len(steps) > 1 and world()[1] == 1 and steps[0].signature() != steps[1].signature()
+        if len(steps) < (self._options.steps or (VARYING_STEPS if varies else USUAL_STEPS)):
+            return "recorded"
+        # On a GPU, the first step of a stage starts idle, and does not count.
+        if self.recording.mode == "gpu" and len(laps["traced"]) <= max(TIMED_STEPS, len(steps)):
+            return "traced"
+        wanted = {"gpu": TIMED_STEPS + 1, "cpu": TIMED_STEPS, "shapes": 0}[self.recording.mode]
+        return "plain" if len(laps["plain"]) < wanted else None
+
+    def _prepare(self) -> None:
+        if torch.autograd._profiler_enabled():
+            raise CaptureError(
+                "the script runs torch.profiler, and only one profiler can record; switch that off, or give its file "
+                "to `dryepoch import`"
+            )
+        self.recording.world = world()
+        uses_gpu = torch.cuda.is_initialized() and torch.cuda.memory_allocated() > 0
+        if self.recording.mode == "auto" and (uses_gpu or self._stage == "recorded" or self.steps_seen > 0):
+            self.recording.mode = "gpu" if uses_gpu else "cpu"
+        if self.recording.mode == "cpu" and uses_gpu:
+            raise CaptureError('the script trains on a GPU, and the mode is "cpu"; leave the mode out')
+        if self.recording.mode == "gpu" and not uses_gpu and self._stage == "recorded":
+            raise CaptureError("the script holds nothing on a GPU; move the model there, or use --mode cpu")
+        if self.recording.mode == "gpu" and uses_gpu and not self._cupti:
+            cupti = self._find_cupti()
+            cupti.start(self.recording.records)
+            self._cupti = cupti
+
+    def _new_recorder(self) -> Recorder:
+        mode = self.recording.mode
+        if mode == "shapes":
+            from dryepoch import shapes  # noqa: PLC0415 - only this mode needs it
+
+            return Recorder(mode, Probe(), self._ticks, lambda tensor: not shapes.is_invented(tensor))
+        return Recorder(mode, GpuProbe(self._cupti) if self._cupti else CpuProbe(), self._ticks, lambda _: True)
+
+    def _stop_cupti(self) -> None:
+        cupti, self._cupti = self._cupti, None
+        if cupti:
+            torch.cuda.synchronize()
+            cupti.stop()
+
+    def _now(self) -> int:
+        return int(self._cupti.now()) if self._cupti else time.perf_counter_ns()
+
+    def _event(self) -> Any:
+        """Without CUPTI, events time a GPU's steps and make no one wait."""
+        if self.recording.mode != "gpu" or self._stage != "plain":
+            return None
+        event = torch.cuda.Event(enable_timing=True)
+        event.record()
+        return event
+
+    def _close(self, lap: Lap) -> None:
+        lap.end, lap.end_event = self._now(), self._event()
+        lap.nodes = torch._C._autograd._get_sequence_nr() - lap.nodes
+
+
+def _holds_skipped_update(step: Step) -> bool:
+    """A gradient scaler skips the update after an overflow, so such a step is two."""
+    return sum(op.name == "aten::_amp_update_scale_" for op in step.operators) > max(1, len(step.updates))

@@ -1,0 +1,58 @@
+"""The storages that the executor holds, by their names in the trace."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from dryepoch import arguments, values
+from dryepoch.record.graph import Json
+
+
+class TensorTable:
+    """A storage that is needed and not held is made up, from what the trace keeps of its contents."""
+
+    def __init__(self, tensors: dict[str, Json], batch: int, device: Any) -> None:
+        self._tensors = tensors
+        self._batch = batch
+        self._device = device
+        self._held: dict[str, Any] = {}
+        self._generator = torch.Generator().manual_seed(0)
+
+    def holds(self, name: str) -> bool:
+        return name in self._held
+
+    def view(self, view: Json) -> Any:
+        name = view["tensor"]
+        if name not in self._held:
+            self._held[name] = self._invent(self._tensors[name])
+        flat = values.as_tensor(self._held[name], arguments.constant(view["dtype"]))
+        return flat.as_strided(view["size"], view["stride"], view.get("offset", 0))
+
+    def take(self, view: Json, tensor: Any) -> bool:
+        """Holds an operator's result. False if it has another shape than was recorded, and so cannot stand for it."""
+        self._held.pop(view["tensor"], None)
+        if list(tensor.shape) != view["size"]:
+            return False
+        if list(tensor.stride()) == view["stride"] and tensor.storage_offset() == view.get("offset", 0):
+            self._held[view["tensor"]] = tensor.untyped_storage()
+        else:
+            self.view(view).copy_(tensor)
+        return True
+
+    def release(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._held.pop(name, None)
+
+    def end_step(self) -> None:
+        self.release([name for name, tensor in self._tensors.items() if tensor.get("keep") or "step" in tensor])
+
+    def _invent(self, tensor: Json) -> Any:
+        contents = json.loads(tensor.get("values") or "{}")
+        described = contents if "dtype" in contents else None
+        if "host_bytes" not in contents:
+            size = round(tensor.get("bytes", 0) + tensor.get("bytes_per_sample", 0) * self._batch)
+            return values.invent(described, size, self._device, self._generator)
+        storage = values.invent(described, contents["host_bytes"], "cpu", self._generator)
+        return storage.pin_memory() if contents["pinned"] else storage

@@ -1,0 +1,75 @@
+"""Times on a GPU, from CUPTI's records of recorded steps and of unrecorded ones."""
+
+import statistics
+from dataclasses import dataclass
+
+from dryepoch.record.graph import Step
+from dryepoch.record.probes import GpuProbe
+from dryepoch.timing import matching, pacing
+from dryepoch.timing.stretch import Stretch
+
+# CUPTI's cost is taken out from this share of a step on. It never comes near the host's own time.
+NOTABLE_OVERHEAD = 0.03
+SMALLEST_HOST_FACTOR = 0.4
+
+
+@dataclass
+class Timeline:
+    stretches: list[Stretch]  # one for each recorded step
+    is_paced: bool  # the steps had no unrecorded twins
+    overhead: float  # CUPTI's, as a share of a step without it
+    is_corrected: bool
+
+
+def build(steps: list[Step], recorded: list[Stretch], traced: list[Stretch], plain: list[tuple[int, int]]) -> Timeline:
+    """`traced` steps ran under CUPTI alone. `plain` has the (nanoseconds, autograd nodes) of some under nothing."""
+    for step, stretch in zip(steps, recorded, strict=True):
+        places = {op.tick: index for index, op in enumerate(step.operators) if op.tick}
+        stretch.calls = [call for call in stretch.calls if call.tick != GpuProbe.OWN_LABEL]
+        for call in stretch.calls:
+            call.op = places.get(call.tick)
+    habits = pacing.Habits(traced)
+    overhead = _overhead(traced, plain)
+    factor = _host_factor(traced, habits, overhead) if overhead > NOTABLE_OVERHEAD else None
+    twins = _find_twins(recorded, traced)
+    if twins and factor is None:
+        return Timeline(twins, False, overhead, False)
+    paced = [(s, habits.measure(s)) for s in twins] or [(s, habits.expect(s)) for s in recorded]
+    return Timeline(pacing.lay_out(paced, habits, factor or 1), not twins, overhead, factor is not None)
+
+
+def _find_twins(recorded: list[Stretch], traced: list[Stretch]) -> list[Stretch]:
+    """Consecutive unrecorded steps that make the recorded ones' calls. Those of the most usual length come first."""
+    usual_ns = statistics.median(stretch.time_ns() for stretch in traced)
+    runs = [traced[first : first + len(recorded)] for first in range(len(traced) - len(recorded) + 1)]
+    runs.sort(key=lambda run: sum(abs(stretch.time_ns() - usual_ns) for stretch in run))
+    for run in runs:
+        for call in [call for stretch in run for call in stretch.calls]:
+            call.op = None
+        if all(matching.match(known.calls, twin.calls) for known, twin in zip(recorded, run, strict=True)):
+            return run
+    return []
+
+
+def _overhead(traced: list[Stretch], plain: list[tuple[int, int]]) -> float:
+    if not plain:
+        return 0
+    with_cupti = statistics.median(stretch.time_ns() / max(1, stretch.nodes) for stretch in traced)
+    return with_cupti / statistics.median(time_ns / max(1, nodes) for time_ns, nodes in plain) - 1
+
+
+def _host_factor(traced: list[Stretch], habits: pacing.Habits, overhead: float) -> float | None:
+    """What the host's times must be multiplied by for the overhead to go. None if it is not the host's."""
+    paced = [(stretch, habits.measure(stretch)) for stretch in traced]
+    wanted_ns = sum(stretch.time_ns() for stretch in traced) / (1 + overhead)
+
+    def is_too_slow(factor: float) -> bool:
+        return sum(stretch.time_ns() for stretch in pacing.lay_out(paced, habits, factor)) > wanted_ns
+
+    low, high = SMALLEST_HOST_FACTOR, 1.25
+    if is_too_slow(low):
+        return None
+    for _ in range(8):
+        middle = (low + high) / 2
+        low, high = (low, middle) if is_too_slow(middle) else (middle, high)
+    return (low + high) / 2

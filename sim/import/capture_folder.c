@@ -1,0 +1,91 @@
+#include "import/capture_folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <ftw.h>
+#include <limits.h>
+#include <stdlib.h>
+
+#include "base/files.h"
+#include "import/conversion.h"
+#include "import/import.h"
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place) {
+    (void)status, (void)kind, (void)place;
+    remove(path);
+    return 0;
+}
+
+static void remove_folder(void *path) {
+    nftw(path, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+}
+
+Status capture_folder_new(Arena *arena, const char *output, CaptureFolder *folder, Error *error) {
+    char *pattern = text_copy(arena, path_beside(arena, output, ".dryepoch-capture-XXXXXX"));
+    char whole[PATH_MAX];
+    if (mkdtemp(pattern))
+        arena_defer(arena, remove_folder, pattern);
+    if (!realpath(pattern, whole))
+        return FAIL(error, STATUS_BAD_INPUT, "%s: cannot make a folder beside it: %s; choose another place", output,
+                    strerror(errno));
+    *folder = (CaptureFolder){.path = text_copy(arena, whole)};
+    return STATUS_OK;
+}
+
+static Status read_status(Arena *arena, const char *path, CaptureFolder *folder, Error *error) {
+    cJSON *json = NULL;
+    TRY(json_read_file(arena, path, &json, error));
+    const char *failure = json_text_or(json, "error", "");
+    folder->processes++;
+    folder->complete += cJSON_IsTrue(cJSON_GetObjectItem(json, "complete"));
+    folder->most_steps = MAX(folder->most_steps, (int32_t)json_integer(cJSON_GetObjectItem(json, "steps"), 0));
+    folder->failure = folder->failure || !*failure ? folder->failure : failure;
+    return STATUS_OK;
+}
+
+static int by_text(const void *first, const void *second) {
+    return strcmp(*(const char *const *)first, *(const char *const *)second);
+}
+
+static void close_listing(void *listing) {
+    closedir(listing);
+}
+
+Status capture_folder_survey(Arena *arena, CaptureFolder *folder, Error *error) {
+    DIR *listing = opendir(folder->path);
+    if (!listing)
+        return FAIL(error, STATUS_FAILED, "%s: %s; the command must leave the output's folder in place", folder->path,
+                    strerror(errno));
+    void *held = arena_defer(arena, close_listing, listing);
+    for (const struct dirent *entry = NULL; (entry = readdir(listing));) {
+        const char *path = text_format(arena, "%s/%s", folder->path, entry->d_name);
+        if (text_ends(path, ".graph"))
+            VEC_PUSH(arena, folder->graphs, path);
+        else if (text_ends(path, ".cupti.json"))
+            VEC_PUSH(arena, folder->records, path);
+        else if (text_ends(path, ".status"))
+            TRY(read_status(arena, path, folder, error));
+    }
+    arena_release(held);
+    VEC_SORT(folder->graphs, by_text);
+    VEC_SORT(folder->records, by_text);
+    return STATUS_OK;
+}
+
+Status capture_folder_import(Arena *arena, const CaptureFolder *folder, int32_t batch, Trace *trace, Error *error) {
+    if (folder->graphs.count > 0)
+        return import_files(arena, folder->graphs, 0, trace, error);
+    for (int32_t i = 0; i < folder->records.count; i++) {
+        Arena *scratch = arena_child_new(arena);
+        Profile profile;
+        TRY(profile_read(scratch, folder->records.items[i], &profile, error));
+        // A launcher may start CUDA only to count the GPUs.
+        if (profile.works.count > 0) {
+            TRY(profile_convert(arena, &profile, NULL, batch, trace, error));
+            VEC_LAST(trace->ranks).mode = MODE_GPU;
+            TRY(trace_check_rank(arena, trace->names, &VEC_LAST(trace->ranks), error));
+        }
+        arena_child_free(scratch);
+    }
+    return trace->ranks.count > 0 ? trace_check_ranks(trace, error) : STATUS_OK;
+}
