@@ -3,7 +3,6 @@
 import json
 import platform
 import sys
-import threading
 from pathlib import Path
 
 import torch
@@ -27,9 +26,7 @@ LARGE_OVERHEAD = 0.05
 def write(recording: Recording, options: Options, path: Path) -> None:
     """Writes the graph to `path`, whole or not at all, and its profile beside it."""
     assembly = _Assembly(recording, options)
-    profile = {"gpu": assembly.time_on_gpu, "cpu": assembly.time_on_cpu, "shapes": assembly.leave_untimed}[
-        recording.mode
-    ]()
+    profile = assembly.profile()
     trace = assembly.rank() | {"remarks": [{"text": text} for text in assembly.remarks]}
     if profile:
         trace["profile"] = f"{path.name}.profile"
@@ -42,6 +39,14 @@ def write(recording: Recording, options: Options, path: Path) -> None:
 def _is_compiled() -> bool:
     dynamo = sys.modules.get("torch._dynamo.utils")
     return bool(dynamo and dynamo.counters["stats"]["unique_graphs"])
+
+
+def _keep_shortest_pauses(steps: list[Step]) -> None:
+    """A pause that only one of several equal steps has is the system's doing."""
+    for twins in zip(*([op for op in step.operators if op.tick] for step in steps), strict=True):
+        shortest_ns = min(op.pause_ns for op in twins)
+        for op in twins:
+            op.pause_ns = shortest_ns
 
 
 def _sizes(laps: list[Lap]) -> list[tuple[int, int]]:
@@ -61,6 +66,8 @@ class _Assembly:
             labels.apply(step)
         later = [lap.nodes for stage in ("traced", "plain") for lap in recording.laps[stage]]
         self._is_static = all(step.signature() == steps[0].signature() for step in steps)
+        if self._is_static:
+            _keep_shortest_pauses(steps)
         self._inputs = list(dict.fromkeys(text for step in steps for text in batches.input_shapes(step)))
         self._remark_on_variety(later_differ=any(nodes != steps[-1].nodes for nodes in later))
         self._batch = options.batch or self._guess_batch()
@@ -111,10 +118,17 @@ class _Assembly:
             "ops": document.ops,
         }
 
-    def leave_untimed(self) -> None:
+    def profile(self) -> Json | None:
+        if self._recording.mode != "shapes":
+            return self._time_on_gpu() if self._recording.mode == "gpu" else self._time_on_cpu()
         from dryepoch import shapes  # noqa: PLC0415 - only this mode needs it
 
         self.remarks += shapes.remarks()
+        return None
+
+    def _percent(self, share: float) -> str:
+        """Ranks that make the same remark share it."""
+        return f"{100 * share:.2g}%" if self._world_size == 1 and share < 0.995 else "much" if share > 0.2 else "some"
 
     def _fall_back_on_warmup(self) -> list[Lap]:
         laps = self._recording.laps["warmup"][-1:]
@@ -128,13 +142,13 @@ class _Assembly:
     def _remark_on_unseen(self, share: float, what: str) -> None:
         if _is_compiled():
             self.remarks.append(
-                f"torch.compile runs kernels outside the dispatcher: {share:.0%} of the device's time. They are opaque "
-                "timed operators, so a memory policy can release less; capture the model uncompiled to judge one."
+                f"torch.compile spends {self._percent(share)} of the device's time in kernels outside the dispatcher. "
+                "They are opaque timed operators, so capture the model uncompiled to judge a memory policy."
             )
         elif share > (0 if self._recording.mode == "gpu" else NOTABLE_SHARE):
-            self.remarks.append(f"{share:.1%} of the device's time is {what}, as opaque timed operators.")
+            self.remarks.append(f"Opaque timed operators hold {self._percent(share)} of the device's time: {what}.")
 
-    def time_on_cpu(self) -> Json:
+    def _time_on_cpu(self) -> Json:
         plain = _sizes(self._recording.laps["plain"] or self._fall_back_on_warmup())
         times_ns = iter(rerun.operator_times(Executor(self.rank()), EXECUTOR_RUNS))
         slots, unseen_ns = [], 0.0
@@ -143,10 +157,10 @@ class _Assembly:
             slots.append(cpu.schedule(step, [next(times_ns) for _ in step.operators], wanted_ns, self._is_static))
             unseen_ns += cpu.name_unseen_work(step, slots[-1], _is_compiled())
         total_ns = sum(slot.pause_ns + slot.time_ns for step_slots in slots for slot in step_slots)
-        self._remark_on_unseen(unseen_ns / total_ns, "spent outside the dispatcher (custom kernels, loading data)")
+        self._remark_on_unseen(unseen_ns / total_ns, "work outside the dispatcher, such as custom kernels or loading data")
         return {"traceEvents": cpu.events(slots)}
 
-    def time_on_gpu(self) -> Json:
+    def _time_on_gpu(self) -> Json:
         laps = self._recording.laps
         records = calls.read(self._recording.records)
         timed = laps["traced"][1:] or laps["traced"] or self._fall_back_on_warmup()
@@ -158,9 +172,10 @@ class _Assembly:
         )
         if not all(any(call.works for call in some.calls) for some in recorded + traced):
             raise CaptureError("CUPTI recorded no kernels in a step; switch off any other profiler")
-        timeline = gpu.build(self._steps, recorded, traced, _sizes(laps["plain"][1:]))
+        timeline = gpu.build(self._steps, recorded, traced, _sizes(laps["plain"][1:]), self._world_size == 1)
         self._remark_on_timeline(timeline)
-        thread = {"pid": recorded[0].calls[0].event["pid"], "tid": threading.get_native_id()}
+        # The forward pass runs on the thread that steps.
+        thread = next((call for call in recorded[0].calls if call.op is not None), recorded[0].calls[0]).event
         events = stretch.events(self._steps, timeline.stretches, thread)
         return {"deviceProperties": records.devices, "traceEvents": events}
 
@@ -170,11 +185,11 @@ class _Assembly:
             (call.op, work.end - work.start) for call in made for work in call.works if work.event["cat"] == "kernel"
         ]
         share = sum(time_ns for op, time_ns in busy if op is None) / max(1, sum(time_ns for _, time_ns in busy))
-        self._remark_on_unseen(share, "in kernels from outside the dispatcher, such as custom extensions")
+        self._remark_on_unseen(share, "kernels from outside the dispatcher, such as custom extensions")
         if timeline.is_paced:
             self.remarks.append(
                 "No unrecorded step had a recorded one's kernels, so host times are the means of like calls in those."
             )
         if timeline.overhead > LARGE_OVERHEAD:
-            outcome = "which was taken out of the host's times" if timeline.is_corrected else "and the trace's are too"
-            self.remarks.append(f"Steps were {timeline.overhead:.0%} slower under CUPTI, {outcome}.")
+            outcome = "which was taken out of the host's times" if timeline.is_corrected else "which is in the trace too"
+            self.remarks.append(f"CUPTI added {self._percent(timeline.overhead)} to a step's time, {outcome}.")

@@ -39,6 +39,7 @@ static void add_occurrence(Matching *matching, int32_t rank, Occurrence occurren
     if (VEC_LAST(channel->members).occurrences.count > channel->members.items[channel->longest].occurrences.count)
         channel->longest = channel->members.count - 1;
     matching->is_timed &= occurrence.start_ns != NONE;
+    matching->is_captured = matching->lowering->trace->ranks.items[rank].capture != 0;
 }
 
 // A group's collectives may run on several streams.
@@ -75,7 +76,7 @@ static void gather(Matching *matching, int32_t rank_index) {
     for (int32_t i = 0; is_graph && i < rank->graph.ops.count; i++) {
         const Op *op = &rank->graph.ops.items[i];
         int64_t start_ns = activity_of[i] == NONE ? NONE : rank->timeline.activities.items[activity_of[i]].start_ns;
-        double time_ns = (double)op->time_ns + op->time_per_sample_ns * lowering_microbatch(lowering, rank_index);
+        double time_ns = op_time_at_ns(op, lowering_microbatch(lowering, rank_index));
         if (op->kind == OP_COLLECTIVE)
             add_occurrence(matching, rank_index,
                            (Occurrence){i, op->step, lowering_text(lowering, op->name), op->transfer, op->origin,
@@ -109,7 +110,7 @@ static const char *mismatch(const Matching *matching, const Channel *channel, in
         !collective_is_point_to_point(model->transfer.collective) &&
         channel->members.count < matching->lowering->trace->ranks.count)
         return "is missing from another rank";
-    return matching->is_timed && last_start_ns > first_end_ns + OVERLAP_TOLERANCE_NS ? "does not overlap" : NULL;
+    return matching->is_timed && !matching->is_captured && last_start_ns > first_end_ns + OVERLAP_TOLERANCE_NS ? "does not overlap" : NULL;
 }
 
 // Accumulation repeats the passes, but neither the update nor the backward pass's all-reduces.

@@ -33,6 +33,7 @@ typedef struct {
     VEC(Channel) channels;
     IdMap channel_by_key;
     bool is_timed;
+    bool is_captured; // the ranks have the same steps, whole, so order is enough
     int64_t unmatched;
 } Matching;
 

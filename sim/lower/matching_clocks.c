@@ -53,7 +53,7 @@ static Fit best_fit(const Matching *matching, const Member *longest, const Membe
 // repeat, so that is believed only when nothing else fits.
 static int64_t find_shift(const Matching *matching, const Member *longest, Member *member) {
     Fit fit = best_fit(matching, longest, member, 0);
-    if (fit.misfit_ns > OVERLAP_TOLERANCE_NS) {
+    if (fit.misfit_ns > OVERLAP_TOLERANCE_NS && !matching->is_captured) {
         Fit overhanging = best_fit(matching, longest, member, WIDEST_OVERHANG);
         fit = CLEARLY_BETTER * overhanging.misfit_ns < MIN(fit.misfit_ns, CLEARLY_BETTER * OVERLAP_TOLERANCE_NS)
                   ? overhanging

@@ -36,7 +36,7 @@ def passes_of(step: Step) -> int:
 
 def input_shapes(step: Step) -> list[str]:
     """Of each pass, without repeats."""
-    texts = (", ".join(f"{view.dtype}{list(view.size)}" for view in views) for views in step.model_inputs)
+    texts = (", ".join(f"{view.dtype}{list(view.size)}" for view in views) for views in step.model_inputs[: passes_of(step)])
     return list(dict.fromkeys(texts))
 
 
@@ -67,6 +67,10 @@ def mark_followers(step: Step, batch: int) -> None:
     # Last, because an input's own arrival comes before anything says what it is.
     for op in step.operators:
         op.follows_batch = op.follows_batch or any(storage.follows_batch for storage in op.makes)
+    # What the step before left behind is what this one leaves.
+    left = {s.bytes for op in step.operators for s in op.makes if s.follows_batch and not s.released}
+    for storage in step.carried:
+        storage.follows_batch |= storage.released and not storage.name and storage.bytes in left
 
 
 class _Rules:
@@ -128,4 +132,6 @@ class _Rules:
         if result.size in self._shapes and len(result.size) > 1:
             return op.name != "aten::_to_copy" or not op.inputs[0].storage.on_device
         is_new = not any(view.size[:1] == result.size[:1] for view in op.inputs) or op.name.endswith("_like")
-        return is_new and result.size[:1] == (self._size,) and self._size > 1
+        # A recurrent layer's first state has the batch second.
+        places = 2 if len(result.size) == 3 and not op.inputs else 1
+        return is_new and self._size in result.size[:places] and self._size > 1

@@ -64,13 +64,16 @@ def _copies_in(op: Operator) -> bool:
 
 
 def _number_layers(step: Step) -> None:
-    """A forward operator that is the first to read a parameter begins a layer. Autograd's numbers lead back to it."""
+    """A forward operator that first uses a module's parameters begins a layer. Autograd's numbers lead back to it."""
     forward = [op for op in step.operators if op.phase == "forward" and op.tick]
-    layer_of: dict[tuple[Storage, int], int] = {}
+    # FSDP's modules compute with gathered copies of their parameters.
+    weighted = {name.rpartition(".")[0] for name, view in step.named.items() if view.storage.kind == "parameter"} - {""}
+    layer_of: dict[object, int] = {}
     layer = count = 0
     module = ""
     for op in step.operators:
-        owners = [(view.storage, view.offset) for view in op.inputs if view.storage.kind == "parameter"]
+        owners: list[object] = [view.storage for view in op.inputs if view.storage.kind == "parameter"]
+        owners = [op.module] if op.module in weighted and op.inputs else owners
         if op.phase == "forward" and any(key not in layer_of for key in owners):
             layer, count = count, count + 1
             layer_of.update({key: layer for key in owners if key not in layer_of})

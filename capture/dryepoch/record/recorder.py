@@ -105,7 +105,7 @@ class Recorder(TorchDispatchMode):
             if size > 0:
                 self._callers.place(op, sys._getframe(1))
                 self._append(op)
-                self._storages.adopt(raw, op)
+                self._storages.adopt(raw, op).kind = "other"
             return raw
 
         torch.UntypedStorage.resize_ = resize_

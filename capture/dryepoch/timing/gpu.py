@@ -21,7 +21,7 @@ class Timeline:
     is_corrected: bool
 
 
-def build(steps: list[Step], recorded: list[Stretch], traced: list[Stretch], plain: list[tuple[int, int]]) -> Timeline:
+def build(steps: list[Step], recorded: list[Stretch], traced: list[Stretch], plain: list[tuple[int, int]], is_alone: bool) -> Timeline:
     """`traced` steps ran under CUPTI alone. `plain` has the (nanoseconds, autograd nodes) of some under nothing."""
     for step, stretch in zip(steps, recorded, strict=True):
         places = {op.tick: index for index, op in enumerate(step.operators) if op.tick}
@@ -31,18 +31,20 @@ def build(steps: list[Step], recorded: list[Stretch], traced: list[Stretch], pla
     habits = pacing.Habits(traced)
     overhead = _overhead(traced, plain)
     factor = _host_factor(traced, habits, overhead) if overhead > NOTABLE_OVERHEAD else None
-    twins = _find_twins(recorded, traced)
+    twins = _find_twins(recorded, traced, is_alone)
     if twins and factor is None:
         return Timeline(twins, False, overhead, False)
     paced = [(s, habits.measure(s)) for s in twins] or [(s, habits.expect(s)) for s in recorded]
     return Timeline(pacing.lay_out(paced, habits, factor or 1), not twins, overhead, factor is not None)
 
 
-def _find_twins(recorded: list[Stretch], traced: list[Stretch]) -> list[Stretch]:
+def _find_twins(recorded: list[Stretch], traced: list[Stretch], is_alone: bool) -> list[Stretch]:
     """Consecutive unrecorded steps that make the recorded ones' calls. Those of the most usual length come first."""
     usual_ns = statistics.median(stretch.time_ns() for stretch in traced)
     runs = [traced[first : first + len(recorded)] for first in range(len(traced) - len(recorded) + 1)]
-    runs.sort(key=lambda run: sum(abs(stretch.time_ns() - usual_ns) for stretch in run))
+    # The ranks of a job must all choose the same.
+    if is_alone:
+        runs.sort(key=lambda run: sum(abs(stretch.time_ns() - usual_ns) for stretch in run))
     for run in runs:
         for call in [call for stretch in run for call in stretch.calls]:
             call.op = None
