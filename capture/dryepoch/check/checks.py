@@ -189,7 +189,7 @@ def check_cuda_sample(harness: Harness) -> Iterator[Row]:
 
 
 def check_profiler(harness: Harness) -> Iterator[Row]:
-    """CUPTI serves one profiler at a time."""
+    """Only one profiler can record at a time."""
     done = harness.try_capture("profiler", [*harness.python("dryepoch.check.probes.profiled"), harness.device])
     message = (done.answer() or {}).get("message", "")
     yield holds("capture is refused", done.status > 0, f"exit status {done.status}")
@@ -209,5 +209,5 @@ CHECKS = {
     },
     **{name: Check(partial(check_technique, name)) for name in TECHNIQUES},
     "scaling": Check(check_scaling),
-    "profiler": Check(check_profiler, needs_gpu=True),
+    "profiler": Check(check_profiler),
 }

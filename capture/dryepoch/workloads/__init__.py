@@ -31,8 +31,8 @@ WORKLOADS = {
     "tree_lstm": Workload("tree_lstm", "tree_lstm", 64, 8),
     "compiled": Workload("techniques", "compiled", 8192, 256),
     "accumulate": Workload("techniques", "accumulate", 8192, 256),
-    "ddp": Workload("techniques", "ddp", 8192, 256),
-    "fsdp": Workload("techniques", "fsdp", 8192, 256),
+    "ddp": Workload("techniques", "ddp", 8192, 1024),
+    "fsdp": Workload("techniques", "fsdp", 8192, 1024),
     "llama-8b": Workload("language", "llama_8b", 2, 4),
 }
 

@@ -22,8 +22,7 @@ def main() -> None:
 
     training = build(options.name, options.device, options.batch, options.small)
     try:
-        for index in range(options.steps):
-            loss = training.step(index)
+        loss = training.run(range(options.steps))
         print(f"{options.name}: loss {float(loss):.4f} after {options.steps} steps")
     finally:
         training.close()

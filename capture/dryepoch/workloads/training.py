@@ -36,6 +36,12 @@ class Training:
         self.optimizer.step()
         return loss.item() if self.reads_loss else loss.detach()
 
+    def run(self, steps: range) -> Any:
+        """Returns the last loss. As in most scripts, each lives through the next step."""
+        for index in steps:
+            loss = self.step(index)
+        return loss
+
     def close(self) -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()

@@ -34,11 +34,6 @@ def serve(measure: Callable[[str, list[str]], Any]) -> None:
         Path(result_path).write_text(json.dumps(result))
 
 
-def train(training: Training, steps: range) -> None:
-    for index in steps:
-        training.step(index)
-
-
 def step_time_s(training: Training) -> float:
     """The mean over the recorded steps of each one's median time. Nothing but the script waits between steps."""
     on_gpu = training.device == "cuda"

@@ -14,7 +14,7 @@ from dryepoch.workloads import build
 from dryepoch.workloads.training import Training
 
 # Warm-up, one recorded step, and the timed ones.
-CAPTURED_STEPS = 8
+CAPTURED_STEPS = 12
 EAGER_REPEATS = 3
 SEED = 1
 Tensors = dict[str, torch.Tensor]

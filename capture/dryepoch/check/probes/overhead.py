@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from dryepoch.check.probes import WARMUP, serve, step_time_s, train
+from dryepoch.check.probes import WARMUP, serve, step_time_s
 from dryepoch.cupti import LIBRARY_NAME, Cupti
 from dryepoch.workloads import build
 
@@ -18,7 +18,7 @@ def step_times_s(device: str, names: list[str]) -> dict[str, float]:
     times = {}
     for name in names:
         training = build(name, device)
-        train(training, WARMUP)
+        training.run(WARMUP)
         times[name] = step_time_s(training)
         del training
         gc.collect()

@@ -4,10 +4,9 @@ import sys
 
 from torch.profiler import profile
 
-from dryepoch.check.probes import train
 from dryepoch.workloads import build
 
 if __name__ == "__main__":
     training = build("accumulate", sys.argv[1], small=True)
     with profile():
-        train(training, range(12))
+        training.run(range(12))

@@ -1,5 +1,6 @@
 """Measures one workload with PyTorch's own tools and no capture, over the steps that capture records."""
 
+import ctypes
 import json
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,7 +9,7 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity, profile, record_function, schedule
 
-from dryepoch.check.probes import RECORDED, WARMUP, serve, step_time_s, train
+from dryepoch.check.probes import RECORDED, WARMUP, serve, step_time_s
 from dryepoch.workloads import build
 
 MARK = "the recorded steps"
@@ -23,17 +24,17 @@ def events_of(profiler: profile) -> Any:
 
 def on_gpu(name: str) -> dict[str, float]:
     training = build(name, "cuda")
-    train(training, WARMUP)
+    training.run(WARMUP)
     torch.cuda.reset_peak_memory_stats()
-    train(training, RECORDED)
+    training.run(RECORDED)
     result = {"peak_bytes": torch.cuda.max_memory_allocated(), "step_time_s": step_time_s(training)}
 
     # The profiler comes last, because it leaves launches slower. It can miss its first kernels, so it warms up.
     with profile(activities=[ProfilerActivity.CUDA], schedule=schedule(wait=0, warmup=1, active=1)) as profiler:
-        train(training, WARMUP)
+        training.run(WARMUP)
         torch.cuda.synchronize()
         profiler.step()
-        train(training, RECORDED)
+        training.run(RECORDED)
         torch.cuda.synchronize()
     training.close()
     kernels_us = [event["dur"] for event in events_of(profiler) if event.get("cat") == "kernel"]
@@ -42,16 +43,20 @@ def on_gpu(name: str) -> dict[str, float]:
 
 
 def on_cpu(name: str) -> dict[str, float]:
+    # Without this flag the total misses what gloo's threads release, and grows with every step.
+    counts_on_all_threads = ctypes.c_bool.in_dll(ctypes.CDLL(torch._C.__file__), "FLAGS_caffe2_report_cpu_memory_usage")
+    counts_on_all_threads.value = True
     # The profiler's total has only what was allocated while it ran, so it starts before the model exists.
     with profile(activities=[ProfilerActivity.CPU], profile_memory=True) as profiler:
         training = build(name, "cpu", small=True)
-        train(training, WARMUP)
+        training.run(WARMUP)
         with record_function(MARK):
-            train(training, RECORDED)
+            training.run(RECORDED)
     events = events_of(profiler)
     start = next(event["ts"] for event in events if event.get("name") == MARK)
     changes = (event for event in events if event.get("name") == "[memory]" and event["ts"] >= start)
     peak = max(event["args"]["Total Allocated"] for event in changes)
+    counts_on_all_threads.value = False
     result = {"peak_bytes": peak, "step_time_s": step_time_s(training)}
     training.close()
     return result
