@@ -27,7 +27,7 @@ def write(recording: Recording, options: Options, path: Path) -> None:
     """Writes the graph to `path`, whole or not at all, and its profile beside it."""
     assembly = _Assembly(recording, options)
     profile = assembly.profile()
-    trace = assembly.rank() | {"remarks": [{"text": text} for text in assembly.remarks]}
+    trace: Json = assembly.rank() | {"remarks": [{"text": text} for text in assembly.remarks]}
     if profile:
         trace["profile"] = f"{path.name}.profile"
         path.with_name(trace["profile"]).write_text(json.dumps(profile))
@@ -121,7 +121,7 @@ class _Assembly:
     def profile(self) -> Json | None:
         if self._recording.mode != "shapes":
             return self._time_on_gpu() if self._recording.mode == "gpu" else self._time_on_cpu()
-        from dryepoch import shapes  # noqa: PLC0415 - only this mode needs it
+        from dryepoch import shapes
 
         self.remarks += shapes.remarks()
         return None
@@ -157,7 +157,9 @@ class _Assembly:
             slots.append(cpu.schedule(step, [next(times_ns) for _ in step.operators], wanted_ns, self._is_static))
             unseen_ns += cpu.name_unseen_work(step, slots[-1], _is_compiled())
         total_ns = sum(slot.pause_ns + slot.time_ns for step_slots in slots for slot in step_slots)
-        self._remark_on_unseen(unseen_ns / total_ns, "work outside the dispatcher, such as custom kernels or loading data")
+        self._remark_on_unseen(
+            unseen_ns / total_ns, "work outside the dispatcher, such as custom kernels or loading data"
+        )
         return {"traceEvents": cpu.events(slots)}
 
     def _time_on_gpu(self) -> Json:
@@ -191,5 +193,7 @@ class _Assembly:
                 "No unrecorded step had a recorded one's kernels, so host times are the means of like calls in those."
             )
         if timeline.overhead > LARGE_OVERHEAD:
-            outcome = "which was taken out of the host's times" if timeline.is_corrected else "which is in the trace too"
+            outcome = (
+                "which was taken out of the host's times" if timeline.is_corrected else "which is in the trace too"
+            )
             self.remarks.append(f"CUPTI added {self._percent(timeline.overhead)} to a step's time, {outcome}.")

@@ -55,7 +55,7 @@ class Capture:
         if self.options.mode == "gpu" and torch.cuda.device_count() == 0:
             self._fail(CaptureError(NO_GPU))
         if self.options.mode == "shapes":
-            from dryepoch import shapes  # noqa: PLC0415 - only this mode needs it
+            from dryepoch import shapes
 
             shapes.install()
 

@@ -96,9 +96,9 @@ class Executor:
     @contextlib.contextmanager
     def conditions(self) -> Iterator[None]:
         """The recorded operators are what autocast and autograd issued, so neither may act on them again."""
-        with _disable_current_modes(), torch._C._DisableAutocast(), torch.enable_grad():
-            with precision.applied(self._about["precision"]):
-                yield
+        recorded = precision.applied(self._about["precision"])
+        with _disable_current_modes(), torch._C._DisableAutocast(), torch.enable_grad(), recorded:
+            yield
 
     def _refuse_gaps(self) -> None:
         read = {name for op in self.ops for name in op.get("in", [])}

@@ -11,6 +11,7 @@ import torch
 
 from dryepoch.cupti import Cupti
 from dryepoch.errors import CaptureError
+from dryepoch.record.census import parameters_of
 from dryepoch.record.graph import Step
 from dryepoch.record.probes import CpuProbe, GpuProbe, Probe
 from dryepoch.record.recorder import Recorder
@@ -72,6 +73,7 @@ class Session:
         self._cupti: Cupti | None = None
         self._ticks = itertools.count(1)
         self._stage = "warmup"
+        self._trained: set[int] = set()
         self._lap: Lap | None = None
         self._recorder: Recorder | None = None
 
@@ -86,6 +88,8 @@ class Session:
     def update_ends(self, optimizer: Any) -> None:
         if self._recorder:
             self._recorder.note_update_end(optimizer)
+        elif self.steps_seen < self._options.warmup:
+            self._trained.update(map(id, parameters_of(optimizer)))
 
     def end_step(self) -> None:
         self.steps_seen += 1
@@ -115,7 +119,7 @@ class Session:
             self._stop_cupti()
         if stage == "recorded":
             self._recorder = self._new_recorder()
-            self._recorder.start()
+            self._recorder.start(self._trained)
         self._lap = Lap(self._now(), torch._C._autograd._get_sequence_nr(), self._event())
         if previous and stage == "traced" and not is_new:
             self._lap.start = previous.end
@@ -170,7 +174,7 @@ class Session:
     def _new_recorder(self) -> Recorder:
         mode = self.recording.mode
         if mode == "shapes":
-            from dryepoch import shapes  # noqa: PLC0415 - only this mode needs it
+            from dryepoch import shapes
 
             return Recorder(mode, Probe(), self._ticks, lambda tensor: not shapes.is_invented(tensor))
         return Recorder(mode, GpuProbe(self._cupti) if self._cupti else CpuProbe(), self._ticks, lambda _: True)

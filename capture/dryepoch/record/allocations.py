@@ -86,7 +86,8 @@ class _Books:
             made.pop(storage.address, None)
             self._at[storage.address] = storage
         for event in made.values():
-            if event.bytes >= self._smallest_bytes:
+            # Gloo releases its buffers on a thread that the profiler does not watch.
+            if event.bytes >= self._smallest_bytes and not op.collective:
                 self._add_block(event, op)
         op.workspace_bytes = max(0, high - sum(storage.bytes for storage in op.makes))
 

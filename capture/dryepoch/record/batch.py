@@ -36,7 +36,9 @@ def passes_of(step: Step) -> int:
 
 def input_shapes(step: Step) -> list[str]:
     """Of each pass, without repeats."""
-    texts = (", ".join(f"{view.dtype}{list(view.size)}" for view in views) for views in step.model_inputs[: passes_of(step)])
+    texts = (
+        ", ".join(f"{view.dtype}{list(view.size)}" for view in views) for views in step.model_inputs[: passes_of(step)]
+    )
     return list(dict.fromkeys(texts))
 
 
@@ -68,7 +70,7 @@ def mark_followers(step: Step, batch: int) -> None:
     for op in step.operators:
         op.follows_batch = op.follows_batch or any(storage.follows_batch for storage in op.makes)
     # What the step before left behind is what this one leaves.
-    left = {s.bytes for op in step.operators for s in op.makes if s.follows_batch and not s.released}
+    left = {s.bytes for op in step.operators for s in op.storages() if s.follows_batch and not s.released}
     for storage in step.carried:
         storage.follows_batch |= storage.released and not storage.name and storage.bytes in left
 

@@ -18,7 +18,8 @@ WRAPPED = {"_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module"}
 class Census:
     """Holds ids and names only."""
 
-    def __init__(self, step: Step, storages: Storages, counts_strays: bool) -> None:
+    def __init__(self, step: Step, storages: Storages, trained: set[int], counts_strays: bool) -> None:
+        """`trained` has the ids of the parameters that optimizers have updated so far."""
         self._step = step
         self._storages = storages
         self.module_names: dict[int, str] = {}
@@ -26,7 +27,7 @@ class Census:
         wanted = (torch.Tensor, torch.nn.Module, torch.optim.Optimizer, _BaseDataLoaderIter)
         # By type(), because isinstance() wakes lazy modules and proxies.
         objects = [found for found in gc.get_objects() if issubclass(type(found), wanted)]
-        for prefix, root in _roots([found for found in objects if isinstance(found, torch.nn.Module)]):
+        for prefix, root in _roots([found for found in objects if isinstance(found, torch.nn.Module)], trained):
             self._name_model(prefix, root)
         for found in objects:
             if isinstance(found, torch.optim.Optimizer) and "param_groups" in vars(found):
@@ -75,13 +76,13 @@ def parameters_of(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def _roots(modules: list[Any]) -> Iterator[tuple[str, Any]]:
-    """The models, largest first. Only the largest goes without a prefix, so that its names are its state_dict's."""
+def _roots(modules: list[Any], trained: set[int]) -> Iterator[tuple[str, Any]]:
+    """The models. The one that trains most goes without a prefix, so that its names are its state_dict's."""
     modules = [module for module in modules if "_modules" in vars(module)]
     children = {id(child) for module in modules for child in module._modules.values()}
     roots = [module for module in modules if id(module) not in children]
     roots = [root.module if isinstance(root, torch.nn.parallel.DistributedDataParallel) else root for root in roots]
-    roots.sort(key=lambda root: (-_trained_size(root), -len(list(root.modules())), type(root).__name__))
+    roots.sort(key=lambda root: (-_trained_size(root, trained), -len(list(root.modules())), type(root).__name__))
     seen: Counter[str] = Counter()
     for index, root in enumerate(roots):
         kind = type(root).__name__
@@ -89,5 +90,6 @@ def _roots(modules: list[Any]) -> Iterator[tuple[str, Any]]:
         yield ("" if index == 0 else kind if seen[kind] == 1 else f"{kind}{seen[kind]}"), root
 
 
-def _trained_size(root: Any) -> int:
-    return sum(p.numel() for p in root.parameters() if p.requires_grad and not torch.nn.parameter.is_lazy(p))
+def _trained_size(root: Any, trained: set[int]) -> int:
+    """With a loop that has no optimizer, what has a gradient counts."""
+    return sum(p.numel() for p in root.parameters() if (id(p) in trained if trained else p.grad is not None))

@@ -32,6 +32,7 @@ class View:
     size: tuple[int, ...]
     stride: tuple[int, ...]
     offset: int
+    has_base: bool = False  # autograd knows it for a view of another tensor
 
 
 @dataclass

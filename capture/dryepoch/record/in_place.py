@@ -19,13 +19,12 @@ COPYING = {
 
 def restore(step: Step) -> None:
     merged: dict[Storage, Storage] = {}
-    made_as: dict[Storage, View] = {}
     for op in step.operators:
         for view in _views(op):
             view.storage = merged.get(view.storage, view.storage)
         op.writes = [merged.get(storage, storage) for storage in op.writes]
         op.frees = [merged.get(storage, storage) for storage in op.frees]
-        if _would_overwrite(op, made_as):
+        if _would_overwrite(op):
             target, result = op.inputs[0].storage, op.results[0].storage
             merged[result] = target
             target.released = result.released
@@ -35,7 +34,6 @@ def restore(step: Step) -> None:
             op.makes, op.writes, op.results, op.call = [], [target], [], (op.call or {}) | {"results": [None]}
             for view in op.observes.values():
                 view.storage = merged.get(view.storage, view.storage)
-        made_as.update({view.storage: view for view in op.results})
     for view in [view for update in step.updates for view in update.gradients.values()]:
         view.storage = merged.get(view.storage, view.storage)
 
@@ -44,7 +42,7 @@ def _views(op: Operator) -> list[View]:
     return [*op.inputs, *op.results, *op.observes.values()]
 
 
-def _would_overwrite(op: Operator, made_as: dict[Storage, View]) -> bool:
+def _would_overwrite(op: Operator) -> bool:
     if op.name not in COPYING or op.opaque or len(op.makes) != 1 or len(op.results) != 1:
         return False
     target, result = op.inputs[0], op.results[0]
@@ -57,8 +55,7 @@ def _would_overwrite(op: Operator, made_as: dict[Storage, View]) -> bool:
         # One Python call made both, so this is inside a composite operator such as linear.
         return op.site == creator.site
     # The engine sums into a gradient only if that is no view of another tensor.
-    made = made_as.get(target.storage)
-    return made is not None and _layout(made) == _layout(target)
+    return not target.has_base
 
 
 def _layout(view: View) -> tuple[object, ...]:

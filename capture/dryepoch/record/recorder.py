@@ -45,9 +45,9 @@ class Recorder(TorchDispatchMode):
         self._update_starts: list[int] = []
         self._pause_ns = self._pause_calls = 0
 
-    def start(self) -> None:
+    def start(self, trained: set[int]) -> None:
         with _disable_current_modes():
-            self._census = Census(self.step, self._storages, counts_strays=self._mode != "shapes")
+            self._census = Census(self.step, self._storages, trained, counts_strays=self._mode != "shapes")
         self._callers = Callers(self.step, self._census.module_names, self._storages)
         # A full collection takes as long as a step, and would pass for a wait in the script.
         gc.freeze()

@@ -87,4 +87,5 @@ class Storages:
 
 
 def view_of(tensor: Any, storage: Storage) -> View:
-    return View(storage, values.dtype_name(tensor.dtype), tuple(tensor.shape), tensor.stride(), tensor.storage_offset())
+    layout = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+    return View(storage, values.dtype_name(tensor.dtype), *layout, tensor._is_view())

@@ -21,7 +21,9 @@ class Timeline:
     is_corrected: bool
 
 
-def build(steps: list[Step], recorded: list[Stretch], traced: list[Stretch], plain: list[tuple[int, int]], is_alone: bool) -> Timeline:
+def build(
+    steps: list[Step], recorded: list[Stretch], traced: list[Stretch], plain: list[tuple[int, int]], is_alone: bool
+) -> Timeline:
     """`traced` steps ran under CUPTI alone. `plain` has the (nanoseconds, autograd nodes) of some under nothing."""
     for step, stretch in zip(steps, recorded, strict=True):
         places = {op.tick: index for index, op in enumerate(step.operators) if op.tick}

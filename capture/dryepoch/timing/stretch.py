@@ -40,7 +40,8 @@ def events(steps: list[Step], stretches: list[Stretch], thread: Json) -> list[Js
     for number, (step, stretch) in enumerate(zip(steps, stretches, strict=True)):
         found.append(profile.step(number, thread, stretch.start - origin, stretch.end - origin))
         for call in stretch.calls:
-            found += [profile.timed(part.event, part.start - origin, part.end - origin) for part in (call, *call.works)]
+            found.append(profile.timed(call.event, call.start - origin, call.end - origin))
+            found += [profile.timed(work.event, work.start - origin, work.end - origin) for work in call.works]
             found += [profile.timed(call.target, call.start - origin, call.end - origin)] if call.target else []
         for index, (owner, start, end) in enumerate(_spans(len(step.operators), stretch, thread)):
             found.append(

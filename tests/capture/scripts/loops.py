@@ -27,6 +27,17 @@ def mlp():
     train(model, lambda: nn.functional.cross_entropy(model(inputs), targets))
 
 
+def prompted():
+    prompt, layer = nn.Parameter(torch.randn(7, 40)), nn.Linear(40, 30)
+
+    class Model(nn.Module):
+        def forward(self, rows):
+            return layer(torch.cat([prompt, rows]))
+
+    model = Model()
+    train(None, lambda: model(torch.randn(BATCH, 40)).tanh().sum(), torch.optim.SGD([prompt, *layer.parameters()]))
+
+
 def shared_weights():
     """The peak is where autograd sums the table's gradients, which it does in place unless it is being watched."""
     table = nn.Embedding(20000, 128)
@@ -34,9 +45,17 @@ def shared_weights():
     train(table, lambda: (table(tokens) * table(tokens + 0) + table.weight[tokens]).sum())
 
 
+def reused_layer():
+    """Here the first sum is not in place, because a linear layer's gradient is a view."""
+    layer = nn.Linear(1500, 1500)
+    train(layer, lambda: layer(layer(layer(torch.randn(BATCH, 1500)))).sum())
+
+
 def sequence_first():
     layer = nn.TransformerEncoderLayer(64, 4, 256)
-    model = nn.Sequential(nn.Embedding(500, 64), nn.TransformerEncoder(layer, 2, enable_nested_tensor=False), nn.Linear(64, 500))
+    model = nn.Sequential(
+        nn.Embedding(500, 64), nn.TransformerEncoder(layer, 2, enable_nested_tensor=False), nn.Linear(64, 500)
+    )
     loader = torch.utils.data.DataLoader(torch.randint(500, (600, 70)), batch_size=BATCH, num_workers=1)
     optimizer = torch.optim.AdamW(model.parameters())
     for rows in loader:
@@ -138,7 +157,7 @@ def data_parallel():
 
 
 def sharded():
-    from torch.distributed.fsdp import fully_shard  # noqa: PLC0415
+    from torch.distributed.fsdp import fully_shard
 
     torch.distributed.init_process_group("gloo")
     mesh = torch.distributed.device_mesh.init_device_mesh("cpu", (int(os.environ["WORLD_SIZE"]),))
@@ -150,7 +169,7 @@ def sharded():
 
 
 def accelerated():
-    from accelerate import Accelerator  # noqa: PLC0415
+    from accelerate import Accelerator
 
     accelerator = Accelerator(cpu=True)
     model = nn.Sequential(nn.Linear(256, 1024), nn.ReLU(), nn.Linear(1024, 8))

@@ -2,6 +2,7 @@
 writes the highest total of its third and fourth iterations to PREFIX.RANK. An iteration ends with the optimizer of the
 class that LAST_OPTIMIZER names, or with any."""
 
+import ctypes
 import json
 import os
 import runpy
@@ -16,6 +17,9 @@ prefix, sys.argv = sys.argv[1], sys.argv[2:]
 sys.path[0] = str(Path(sys.argv[0]).parent)
 profiler = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True)
 steps = []
+# Otherwise the total misses what gloo's threads release.
+counts_on_all_threads = ctypes.c_bool.in_dll(ctypes.CDLL(torch._C.__file__), "FLAGS_caffe2_report_cpu_memory_usage")
+counts_on_all_threads.value = torch.distributed.is_torchelastic_launched()
 
 
 def after_update(optimizer, *_):
@@ -30,8 +34,10 @@ def after_update(optimizer, *_):
         profiler.export_chrome_trace(file.name)
         events = json.loads(Path(file.name).read_text())["traceEvents"]
     start = sorted(event["ts"] for event in events if event["name"] == "boundary")[1]
-    totals = [event["args"]["Total Allocated"] for event in events if event["name"] == "[memory]" and event["ts"] > start]
-    Path(f"{prefix}.{os.environ.get('RANK', 0)}").write_text(str(max(totals)))
+    totals = [
+        event["args"]["Total Allocated"] for event in events if event["name"] == "[memory]" and event["ts"] > start
+    ]
+    Path(f"{prefix}.{os.environ.get('RANK', '0')}").write_text(str(max(totals)))
     if torch.distributed.is_initialized():
         torch.distributed.barrier()
     os._exit(0)
