@@ -21,7 +21,7 @@ from dryepoch import assembly
 from dryepoch.boundaries import Watcher
 from dryepoch.cupti import Cupti
 from dryepoch.errors import CaptureError
-from dryepoch.session import Options, Session, world
+from dryepoch.session import OTHER_PROFILER, Options, Session, world
 
 OLDEST_PYTORCH = "2.11"
 NO_GPU = (
@@ -48,6 +48,8 @@ class Capture:
         self._counts_by_hand = False
         # A launcher may fork its ranks.
         os.register_at_fork(after_in_child=self._begin_in_child)
+        for name in ("_prepare_trace", "_start_trace"):
+            self._guard_profiler(name)
         atexit.register(self._at_exit)
         self._report(None)
         if torch.__version__ < OLDEST_PYTORCH:
@@ -71,6 +73,17 @@ class Capture:
             self._is_over = True
         else:
             self._begin()
+
+    def _guard_profiler(self, name: str) -> None:
+        """A profiler with a schedule starts in the middle of the run."""
+        plain = getattr(torch.autograd.profiler.profile, name)
+
+        def guarded(profiler: Any) -> Any:
+            if not self._is_over and self.session.steps_seen > 0:
+                self._fail(CaptureError(OTHER_PROFILER))
+            return plain(profiler)
+
+        setattr(torch.autograd.profiler.profile, name, guarded)
 
     def backward_starts(self, losses: Any) -> None:
         self.session.backward_starts(losses)

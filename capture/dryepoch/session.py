@@ -11,6 +11,7 @@ import torch
 
 from dryepoch.cupti import Cupti
 from dryepoch.errors import CaptureError
+from dryepoch.record import allocations
 from dryepoch.record.census import parameters_of
 from dryepoch.record.graph import Step
 from dryepoch.record.probes import CpuProbe, GpuProbe, Probe
@@ -19,6 +20,10 @@ from dryepoch.record.recorder import Recorder
 # Two show whether the graph changes. If it does, more show how.
 USUAL_STEPS, VARYING_STEPS = 2, 4
 TIMED_STEPS = 3
+OTHER_PROFILER = (
+    "the script runs torch.profiler, and only one profiler can record; switch that off, or give its file to "
+    "`dryepoch import`"
+)
 
 
 @dataclass
@@ -76,6 +81,7 @@ class Session:
         self._trained: set[int] = set()
         self._lap: Lap | None = None
         self._recorder: Recorder | None = None
+        self._probe: Probe | None = None
 
     def backward_starts(self, losses: Any) -> None:
         if self._recorder:
@@ -110,6 +116,8 @@ class Session:
     def begin_step(self, previous: Lap | None = None) -> None:
         stage = self._next_stage()
         self.is_done = stage is None
+        if stage != "recorded":
+            self._stop_probe()
         if stage is None or self.steps_seen < self._options.warmup - 1:
             return
         is_new, self._stage = stage != self._stage, stage
@@ -129,12 +137,13 @@ class Session:
         self.is_done, self._lap = True, None
         recorder, self._recorder = self._recorder, None
         if recorder:
-            recorder.cancel()
+            recorder.stop()
+        self._stop_probe()
         self._stop_cupti()
 
     def forget(self) -> None:
         """In a forked child, where CUDA and the profiler must not be touched."""
-        self.is_done, self._lap, self._cupti = True, None, None
+        self.is_done, self._lap, self._cupti, self._probe = True, None, None, None
         if self._recorder:
             self._recorder.is_muted = True
 
@@ -153,11 +162,8 @@ class Session:
         return "plain" if len(laps["plain"]) < wanted else None
 
     def _prepare(self) -> None:
-        if torch.autograd._profiler_enabled():
-            raise CaptureError(
-                "the script runs torch.profiler, and only one profiler can record; switch that off, or give its file "
-                "to `dryepoch import`"
-            )
+        if not self._probe and torch.autograd._profiler_enabled():
+            raise CaptureError(OTHER_PROFILER)
         self.recording.world = world()
         uses_gpu = torch.cuda.is_initialized() and torch.cuda.memory_allocated() > 0
         if self.recording.mode == "auto" and (uses_gpu or self._stage == "recorded" or self.steps_seen > 0):
@@ -176,8 +182,17 @@ class Session:
         if mode == "shapes":
             from dryepoch import shapes
 
-            return Recorder(mode, Probe(), self._ticks, lambda tensor: not shapes.is_invented(tensor))
-        return Recorder(mode, GpuProbe(self._cupti) if self._cupti else CpuProbe(), self._ticks, lambda _: True)
+            self._probe = Probe()
+            return Recorder(mode, self._probe, self._ticks, lambda tensor: not shapes.is_invented(tensor))
+        self._probe = self._probe or (GpuProbe(self._cupti) if self._cupti else CpuProbe())
+        return Recorder(mode, self._probe, self._ticks, lambda _: True)
+
+    def _stop_probe(self) -> None:
+        probe, self._probe = self._probe, None
+        if probe:
+            events = probe.stop()
+            for step in self.recording.steps:
+                allocations.account(step, events, probe.smallest_bytes)
 
     def _stop_cupti(self) -> None:
         cupti, self._cupti = self._cupti, None

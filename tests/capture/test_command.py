@@ -69,6 +69,7 @@ def test_the_script_trains_as_it_would_without_us(capture):
         ("model(torch.ones(4)).sum().backward()", 2, "never called step()"),
         ("step(); step()", 2, "ended after 2 steps"),
         ("with torch.profiler.profile():\n  while True: step()", 2, "torch.profiler"),
+        ("for _ in range(3): step()\nwith torch.profiler.profile(): step()", 2, "torch.profiler"),
     ],
 )
 def test_a_failure_leaves_the_earlier_trace_and_says_why(capture, tmp_path, ending, status, message):

@@ -12,7 +12,7 @@ def account(step: Step, events: list[Allocation], smallest_bytes: int) -> None:
     ticks = [op.tick for op in step.operators]
     inside: dict[int, list[Allocation]] = defaultdict(list)
     before: dict[int, list[Allocation]] = defaultdict(list)
-    for event in events:
+    for event in (event for event in events if step.first_tick <= event.tick < step.end_tick):
         following = bisect.bisect_right(ticks, event.tick)
         if event.inside and following > 0 and ticks[following - 1] == event.tick:
             inside[following - 1].append(event)

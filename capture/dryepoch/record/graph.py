@@ -95,6 +95,8 @@ class Step:
     loader_batches: set[int] = field(default_factory=set)  # of the data loaders that are being read
     passes: int = 0  # calls of backward
     nodes: int = 0  # that autograd made: a measure of the step's size that costs nothing to take
+    first_tick: int = 0
+    end_tick: int = 0
     last_pause_ns: int = 0
     start_bytes: int | None = None  # the allocator's total, where it keeps one
     early_bytes: int = 0  # of those, released before the first operator

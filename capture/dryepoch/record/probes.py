@@ -25,8 +25,8 @@ class Probe:
     # Blocks below this size that no operator returns or reads are ignored.
     smallest_bytes = 0
 
-    def start(self) -> int | None:
-        """Returns the bytes in use, if the allocator counts them."""
+    def bytes_in_use(self) -> int | None:
+        """If the allocator counts them."""
         return None
 
     def enter(self, tick: int) -> None:
@@ -46,14 +46,18 @@ class Probe:
 
 
 class CpuProbe(Probe):
-    """PyTorch reports the CPU's allocations to its profiler alone."""
+    """PyTorch reports the CPU's allocations to its profiler alone.
+
+    One probe must serve all the steps. The optimizer's range is open at each boundary, and PyTorch writes to freed
+    memory if a range ends under another run of the profiler than it began under.
+    """
 
     # Each Python number that meets a tensor becomes one, and a random state has 5 kB.
     smallest_bytes = 16 << 10
     MARK = "dryepoch "
     ERRORS_ONLY = 2
 
-    def start(self) -> int | None:
+    def __init__(self) -> None:
         # Kineto announces each start, and the allocator warns of each block that is older than the profiler.
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")
         self._log_level = ctypes.c_int.in_dll(ctypes.CDLL(torch._C.__file__), "FLAGS_caffe2_log_level")
@@ -62,7 +66,6 @@ class CpuProbe(Probe):
         activities = {torch.profiler.ProfilerActivity.CPU}
         torch.autograd._prepare_profiler(config, activities)
         torch.autograd._enable_profiler(config, activities, {torch._C._profiler.RecordScope.USER_SCOPE})
-        return None
 
     def enter(self, tick: int) -> None:
         self._range = torch.autograd._record_function_with_args_enter(f"{self.MARK}{tick}")
@@ -94,15 +97,14 @@ class GpuProbe(Probe):
     """Labels the caching allocator's events and CUPTI's records with the tick."""
 
     OWN_LABEL = 1 << 40
-    SIGNS = (("alloc", 1), ("free_requested", -1))
 
     def __init__(self, cupti: Cupti) -> None:
         self._cupti = cupti
         self._device = torch.cuda.current_device()
         self._label = torch._C._cuda_setMemoryMetadata
-
-    def start(self) -> int | None:
         torch.cuda.memory._record_memory_history("all", context=None, stacks="python", clear_history=True)
+
+    def bytes_in_use(self) -> int | None:
         return int(torch.cuda.memory_allocated(self._device))
 
     def enter(self, tick: int) -> None:
@@ -123,7 +125,7 @@ class GpuProbe(Probe):
         entries: list[dict[str, Any]] = torch.cuda.memory._snapshot()["device_traces"][self._device]
         torch.cuda.memory._record_memory_history(None)
         self._label("")
-        signs = dict(self.SIGNS)
+        signs = {"alloc": 1, "free_requested": -1}
         allocations, latest = [], 0
         for entry in entries:
             if entry["action"] not in signs:

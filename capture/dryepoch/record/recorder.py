@@ -12,11 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from dryepoch import arguments, flops, values
 from dryepoch.errors import CaptureError
-from dryepoch.record import allocations, collectives
+from dryepoch.record import collectives
 from dryepoch.record.callers import Callers
 from dryepoch.record.census import Census, parameters_of
 from dryepoch.record.graph import Operator, Step, Storage, Update, View
-from dryepoch.record.probes import Allocation, Probe
+from dryepoch.record.probes import Probe
 from dryepoch.record.schemas import Schema, schema_of
 from dryepoch.record.storages import Storages, plain_parts, view_of
 
@@ -52,22 +52,25 @@ class Recorder(TorchDispatchMode):
         # A full collection takes as long as a step, and would pass for a wait in the script.
         gc.freeze()
         self._watch_resizes()
-        self.step.start_bytes = self._probe.start()
+        self.step.start_bytes = self._probe.bytes_in_use()
+        self.step.first_tick = self._mark()
         self.__enter__()
         self._left_ns = time.perf_counter_ns()
 
     def stop(self) -> Step:
         self.step.last_pause_ns = self._pause_ns + time.perf_counter_ns() - self._left_ns
-        events = self.cancel()
-        allocations.account(self.step, events, self._probe.smallest_bytes)
-        return self.step
-
-    def cancel(self) -> list[Allocation]:
+        self.step.end_tick = self._mark()
         self.__exit__(None, None, None)
         self._storages.close()
         torch.UntypedStorage.resize_ = self._plain_resize
         gc.unfreeze()
-        return self._probe.stop()
+        return self.step
+
+    def _mark(self) -> int:
+        tick = next(self._ticks)
+        self._probe.enter(tick)
+        self._probe.leave(tick)
+        return tick
 
     def note_backward(self, losses: Any) -> None:
         for loss in arguments.tensors_in(losses):
