@@ -29,6 +29,26 @@ static Status refuse(Arena *arena, const Command *command, const char *word, Err
     return STATUS_BAD_INPUT;
 }
 
+static void store(Arena *arena, int letter, const char *value, Arguments *arguments) {
+    const struct {
+        int letter;
+        const char **value;
+    } singles[] = {{'o', &arguments->output}, {'t', &arguments->timeline}, {'c', &arguments->cluster},
+                   {'b', &arguments->batch},  {'m', &arguments->mode},     {'w', &arguments->warmup},
+                   {'n', &arguments->steps}};
+    for (int32_t i = 0; i < LENGTH(singles); i++) {
+        if (singles[i].letter == letter)
+            *singles[i].value = value;
+    }
+    if (letter == 1)
+        VEC_PUSH(arena, arguments->files, value);
+    if (letter == 's')
+        VEC_PUSH(arena, arguments->settings, value);
+    arguments->json |= letter == 'j';
+    arguments->help |= letter == 'h';
+    arguments->keeps_running |= letter == 'k';
+}
+
 Status arguments_parse(Arena *arena, const Command *command, int count, char **words, Arguments *arguments,
                        Error *error) {
     *arguments = (Arguments){0};
@@ -39,20 +59,7 @@ Status arguments_parse(Arena *arena, const Command *command, int count, char **w
             return FAIL(error, STATUS_BAD_INPUT, "dryepoch %s: %.80s needs a value", command->name, words[at]);
         if (letter != 1 && !takes(command, letter))
             return refuse(arena, command, words[at], error);
-        if (letter == 1)
-            VEC_PUSH(arena, arguments->files, optarg);
-        if (letter == 's')
-            VEC_PUSH(arena, arguments->settings, optarg);
-        arguments->json |= letter == 'j';
-        arguments->help |= letter == 'h';
-        arguments->output = letter == 'o' ? optarg : arguments->output;
-        arguments->timeline = letter == 't' ? optarg : arguments->timeline;
-        arguments->cluster = letter == 'c' ? optarg : arguments->cluster;
-        arguments->batch = letter == 'b' ? optarg : arguments->batch;
-        arguments->mode = letter == 'm' ? optarg : arguments->mode;
-        arguments->warmup = letter == 'w' ? optarg : arguments->warmup;
-        arguments->steps = letter == 'n' ? optarg : arguments->steps;
-        arguments->keeps_running |= letter == 'k';
+        store(arena, letter, optarg, arguments);
     }
     for (int i = optind; i < count; i++)
         VEC_PUSH(arena, arguments->files, words[i]);

@@ -22,7 +22,7 @@ static void label_transfer(const Conversion *conversion, const Operator *source,
 Status captured_label(Conversion *conversion, Error *error) {
     const Graph *graph = &conversion->captured->graph;
     int32_t next = 0;
-    for (int32_t i = 0; i < conversion->operators.count; i++) {
+    for (int32_t i = 0; i < conversion->operators.count && graph->ops.items; i++) {
         Operator *source = &conversion->operators.items[i];
         const Op *op = captured_op(conversion, source);
         if (op && (op != &graph->ops.items[next] || op->step != source->step))

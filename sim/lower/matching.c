@@ -110,7 +110,9 @@ static const char *mismatch(const Matching *matching, const Channel *channel, in
         !collective_is_point_to_point(model->transfer.collective) &&
         channel->members.count < matching->lowering->trace->ranks.count)
         return "is missing from another rank";
-    return matching->is_timed && !matching->is_captured && last_start_ns > first_end_ns + OVERLAP_TOLERANCE_NS ? "does not overlap" : NULL;
+    return matching->is_timed && !matching->is_captured && last_start_ns > first_end_ns + OVERLAP_TOLERANCE_NS
+               ? "does not overlap"
+               : NULL;
 }
 
 // Accumulation repeats the passes, but neither the update nor the backward pass's all-reduces.

@@ -108,7 +108,7 @@ Reduction *graph_reductions(Arena *arena, const Graph *graph) {
 
 // A captured collective has one size.
 static bool exchanges_samples(const Graph *graph) {
-    for (int32_t i = 0; i < graph->accesses.count; i++) {
+    for (int32_t i = 0; i < graph->accesses.count && graph->ops.items; i++) {
         const Access *access = &graph->accesses.items[i];
         if (graph->ops.items[access->op].kind == OP_COLLECTIVE && access->mode <= ACCESS_WRITES &&
             graph->tensors.items[access->target].bytes_per_sample > 0)

@@ -2,10 +2,11 @@ The program lists its commands, and each has help.
 
   $ dryepoch --help
   ...
-    run     simulates * (glob)
-    import  * (glob)
-    info    * (glob)
-    list    * (glob)
+    run      simulates * (glob)
+    capture  * (glob)
+    import   * (glob)
+    info     * (glob)
+    list     * (glob)
   ...
   $ dryepoch import --help | head -n 1
   usage: dryepoch import FILE... -o TRACE.h5 [--batch N]

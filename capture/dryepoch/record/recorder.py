@@ -20,6 +20,7 @@ from dryepoch.record.probes import Probe
 from dryepoch.record.schemas import Schema, schema_of
 from dryepoch.record.storages import Storages, plain_parts, view_of
 
+DEVICE_TYPES = {"gpu": "cuda", "cpu": "cpu", "shapes": "cpu"}
 FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 
 
@@ -36,7 +37,7 @@ class Recorder(TorchDispatchMode):
         self.step = Step()
         self.is_muted = False
         self._mode = mode
-        self._device_type = "cuda" if mode == "gpu" else "cpu"
+        self._device_type = DEVICE_TYPES[mode]
         self._probe = probe
         self._ticks = ticks
         self._can_read = can_read

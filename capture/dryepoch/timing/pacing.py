@@ -14,6 +14,8 @@ from dryepoch.timing.stretch import Stretch
 
 # As in the simulator: a launch waits when so many are outstanding.
 LAUNCH_QUEUE_DEPTH = 1024
+# From a launch to its kernel on an idle stream. A GPU that is never idle shows only longer ones.
+LONGEST_LAG_NS = 50_000
 
 # The host's time before a call and in it, with waiting taken out.
 Pace = tuple[float, float]
@@ -34,7 +36,7 @@ class Habits:
                 (gaps.append(work.start - since) if since > call.end else lags.append(work.start - call.start))
             free.update({work.stream: work.end for work in call.works})
         self.gap_ns = max(0, statistics.median(gaps or [1000]))
-        self.lag_ns = max(0, statistics.median(lags or [5000]))
+        self.lag_ns = min(max(0, statistics.median(lags or [5000])), LONGEST_LAG_NS)
         # A launch that takes several times as long as the quick ones was waiting for the queue.
         self._longest_ns = {name: 4 * sorted(times)[len(times) // 10] for name, times in durations.items()}
         self._seen: dict[Any, list[Pace]] = defaultdict(list)
