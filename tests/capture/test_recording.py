@@ -46,6 +46,11 @@ def test_a_small_network_is_as_calculated(captured):
     assert "batch 6" in trace.printed
 
 
+def test_only_pytorch_s_own_copies_are_undone(captured):
+    ops = [op for op in captured("residual_sums").ranks()[0]["ops"] if "phase" not in op]
+    assert [op["name"] for op in ops if "::add" in op["name"]] == ["aten::add_"] + ["aten::add"] * 3
+
+
 def test_batch_norm_writes_its_statistics(captured):
     (op,) = (op for op in captured("lightning_module").ranks()[0]["ops"] if op["name"] == "aten::native_batch_norm")
     assert sorted(op["writes"]) == ["encoder.1.running_mean", "encoder.1.running_var"]

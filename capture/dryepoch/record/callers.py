@@ -28,7 +28,7 @@ class Callers:
     def place(self, op: Operator, frame: FrameType | None) -> None:
         while frame and frame.f_code.co_filename.endswith(PLUMBING):
             frame = frame.f_back
-        op.site = (id(frame), frame.f_lasti) if frame and frame.f_code is not ENGINE_CALL else None
+        op.site = (id(frame.f_code), frame.f_lasti) if frame and frame.f_code is not ENGINE_CALL else None
         calls = []
         while frame and frame.f_code is not ENGINE_CALL:
             if frame.f_code is MODULE_CALL:

@@ -63,7 +63,7 @@ class Operator:
     layer: int = 0
     module: str = ""
     sequence: int = -1  # forward: autograd's next node number; backward: that of the node that is running
-    site: tuple[int, int] | None = None  # the Python frame and instruction that called it; None for autograd's engine
+    site: tuple[int, int] | None = None  # the Python code and instruction that called it; None for autograd's engine
     follows_batch: bool = False
     # Under the recorder, so too long: the call, and the pause since the operator before, with its number of calls.
     elapsed_ns: int = 0

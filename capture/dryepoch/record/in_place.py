@@ -52,8 +52,8 @@ def _would_overwrite(op: Operator) -> bool:
     if _layout(target) != _layout(result) or target.storage.bytes != result.storage.bytes:
         return False
     if op.site is not None:
-        # One Python call made both, so this is inside a composite operator such as linear.
-        return op.site == creator.site
+        # One Python call made a product and added to it, so this is inside linear or attention.
+        return op.site == creator.site and creator.name in {"aten::mm", "aten::bmm"}
     # The engine sums into a gradient only if that is no view of another tensor.
     return not target.has_base
 

@@ -51,6 +51,19 @@ def reused_layer():
     train(layer, lambda: layer(layer(layer(torch.randn(BATCH, 1500)))).sum())
 
 
+def residual_sums():
+    """The script's own sums copy, though one line makes and releases each. The bias of a transposed input does not."""
+    layer = nn.Linear(8, 2000)
+
+    def loss():
+        hidden = layer(torch.randn(BATCH, 8, 50).transpose(1, 2))
+        for _ in range(3):
+            hidden = hidden + 1
+        return hidden.sum()
+
+    train(layer, loss)
+
+
 def sequence_first():
     layer = nn.TransformerEncoderLayer(64, 4, 256)
     model = nn.Sequential(
