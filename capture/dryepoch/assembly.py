@@ -76,6 +76,11 @@ class _Assembly:
         self._steps: list[Step] = steps[-1:] if is_once_enough else steps
         for step in self._steps if self._batch else []:
             batches.mark_followers(step, self._batch)
+        if batches.has_pairs(steps[-1], self._batch):
+            self.remarks.append(
+                "Some tensors have the batch's size in both dimensions. If they pair samples up, they grow faster than "
+                "scaling makes them; capture a larger batch rather than scale to it."
+            )
 
     def _remark_on_variety(self, later_differ: bool) -> None:
         count = len(self._recording.steps)
@@ -151,11 +156,10 @@ class _Assembly:
     def _time_on_cpu(self) -> Json:
         plain = _sizes(self._recording.laps["plain"] or self._fall_back_on_warmup())
         times_ns = iter(rerun.operator_times(Executor(self.rank()), EXECUTOR_RUNS))
-        slots, unseen_ns = [], 0.0
-        for step in self._steps:
-            wanted_ns = cpu.wanted_time_ns(step, plain, self._is_static)
-            slots.append(cpu.schedule(step, [next(times_ns) for _ in step.operators], wanted_ns, self._is_static))
-            unseen_ns += cpu.name_unseen_work(step, slots[-1], _is_compiled())
+        by_step = [[next(times_ns) for _ in step.operators] for step in self._steps]
+        slots = cpu.schedule_all(self._steps, by_step, plain, self._is_static)
+        pairs = zip(self._steps, slots, strict=True)
+        unseen_ns = sum(cpu.name_unseen_work(step, step_slots, _is_compiled()) for step, step_slots in pairs)
         total_ns = sum(slot.pause_ns + slot.time_ns for step_slots in slots for slot in step_slots)
         self._remark_on_unseen(
             unseen_ns / total_ns, "work outside the dispatcher, such as custom kernels or loading data"

@@ -4,20 +4,18 @@ The program that started the command gives the options in the environment, and r
 """
 
 import atexit
-import contextlib
 import functools
 import json
 import os
 import socket
 import sys
-import threading
 import traceback
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from dryepoch import assembly
+from dryepoch import assembly, stopping
 from dryepoch.boundaries import Watcher
 from dryepoch.cupti import Cupti
 from dryepoch.errors import CaptureError
@@ -28,8 +26,6 @@ NO_GPU = (
     "PyTorch finds no NVIDIA driver or GPU here. Use --mode cpu for operators timed on the CPU, or --mode shapes for "
     "the operators and memory that a GPU would have"
 )
-# A script that catches SystemExit, or has threads that go on, is ended after this long.
-GRACE_SECONDS = 20
 
 
 class Capture:
@@ -94,8 +90,14 @@ class Capture:
     def update_ends(self, optimizer: Any) -> None:
         self.session.update_ends(optimizer)
 
-    def _count_by_optimizer(self) -> None:
-        if not self._counts_by_hand:
+    def _count_by_optimizer(self, restarts: bool) -> None:
+        if self._counts_by_hand or self._is_over:
+            return
+        if restarts:
+            self.session.abandon()
+            self._begin()
+        # The profiler cannot start again inside the optimizer's call that it stopped in.
+        if not restarts or self.options.warmup > 1:
             self.end_step()
 
     def count_by_hand(self) -> None:
@@ -124,8 +126,6 @@ class Capture:
         self._is_over = True
         self.session.abandon()
         self._watcher.remove()
-        if self.session.recording.mode == "gpu":
-            torch.cuda.synchronize()
         assembly.write(self.session.recording, self.options, Path(f"{self._stem}.graph"))
         self._report(None, is_complete=True)
 
@@ -138,16 +138,8 @@ class Capture:
         self._stop_script(meets_ranks=False)
 
     def _stop_script(self, meets_ranks: bool) -> None:
-        if self._keeps_running:
-            return
-        deadline = threading.Timer(GRACE_SECONDS, os._exit, [0])
-        deadline.daemon = True
-        deadline.start()
-        # The first rank to leave may take the job's store with it, or be the only one that the command waits for.
-        if world()[1] > 1 and meets_ranks:
-            with contextlib.suppress(RuntimeError):
-                torch.distributed.barrier()
-        raise SystemExit(0)
+        if not self._keeps_running:
+            stopping.stop(meets_ranks and world()[1] > 1)
 
     def _at_exit(self) -> None:
         """A short script leaves fewer steps than were wanted, which may be enough."""

@@ -45,7 +45,10 @@ class Lap:
     end_event: Any = None
 
     def time_ns(self) -> int:
-        return round(1e6 * self.start_event.elapsed_time(self.end_event)) if self.end_event else self.end - self.start
+        if not self.end_event:
+            return self.end - self.start
+        self.end_event.synchronize()
+        return round(1e6 * float(self.start_event.elapsed_time(self.end_event)))
 
 
 @dataclass
@@ -76,6 +79,7 @@ class Session:
         self._options = options
         self._find_cupti = cupti
         self._cupti: Cupti | None = None
+        self._gpu: int | None = None
         self._ticks = itertools.count(1)
         self._stage = "warmup"
         self._trained: set[int] = set()
@@ -165,7 +169,8 @@ class Session:
         if not self._probe and torch.autograd._profiler_enabled():
             raise CaptureError(OTHER_PROFILER)
         self.recording.world = world()
-        uses_gpu = torch.cuda.is_initialized() and torch.cuda.memory_allocated() > 0
+        self._gpu = _gpu_in_use()
+        uses_gpu = self._gpu is not None
         if self.recording.mode == "auto" and (uses_gpu or self._stage == "recorded" or self.steps_seen > 0):
             self.recording.mode = "gpu" if uses_gpu else "cpu"
         if self.recording.mode == "cpu" and uses_gpu:
@@ -184,7 +189,7 @@ class Session:
 
             self._probe = Probe()
             return Recorder(mode, self._probe, self._ticks, lambda tensor: not shapes.is_invented(tensor))
-        self._probe = self._probe or (GpuProbe(self._cupti) if self._cupti else CpuProbe())
+        self._probe = self._probe or (GpuProbe(self._cupti, self._gpu) if self._cupti else CpuProbe())
         return Recorder(mode, self._probe, self._ticks, lambda _: True)
 
     def _stop_probe(self) -> None:
@@ -197,7 +202,7 @@ class Session:
     def _stop_cupti(self) -> None:
         cupti, self._cupti = self._cupti, None
         if cupti:
-            torch.cuda.synchronize()
+            torch.cuda.synchronize(self._gpu)
             cupti.stop()
 
     def _now(self) -> int:
@@ -208,12 +213,22 @@ class Session:
         if self.recording.mode != "gpu" or self._stage != "plain":
             return None
         event = torch.cuda.Event(enable_timing=True)
-        event.record()
+        event.record(torch.cuda.current_stream(self._gpu))
         return event
 
     def _close(self, lap: Lap) -> None:
         lap.end, lap.end_event = self._now(), self._event()
         lap.nodes = torch._C._autograd._get_sequence_nr() - lap.nodes
+
+
+def _gpu_in_use() -> int | None:
+    """It need not be the current one. A few stray tensors on another do not count."""
+    count = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
+    held = [torch.cuda.memory_allocated(index) for index in range(count)]
+    used = [index for index, nbytes in enumerate(held) if nbytes > max(held) / 20]
+    if len(used) > 1:
+        raise CaptureError("the process trains on several GPUs; start a process for each, as torchrun does")
+    return used[0] if used else None
 
 
 def _holds_skipped_update(step: Step) -> bool:

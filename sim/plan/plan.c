@@ -87,6 +87,42 @@ static bool reduces_inside_pass(const Planning *planning) {
     return false;
 }
 
+// A sharded optimizer hands its results round. Replicas broadcast only as a step starts.
+static bool is_sharded(const Graph *graph) {
+    for (int32_t i = 0; i < graph->ops.count; i++) {
+        CollectiveKind kind = graph->ops.items[i].transfer.collective;
+        if (graph->ops.items[i].phase == PHASE_UPDATE &&
+            (kind == COLLECTIVE_BROADCAST || kind == COLLECTIVE_ALL_GATHER))
+            return true;
+    }
+    return false;
+}
+
+static bool updates_inside_pass(const Graph *graph) {
+    for (int32_t i = 0; i < graph->accesses.count && graph->ops.items; i++) {
+        const Access *access = &graph->accesses.items[i];
+        if (access->mode == ACCESS_WRITES && graph->ops.items[access->op].phase == PHASE_BACKWARD &&
+            graph->tensors.items[access->target].kind == TENSOR_PARAMETER)
+            return true;
+    }
+    return false;
+}
+
+// What the trace does in a way that another size or number of microbatches would change.
+static void note_fixed_habits(const Planning *planning) {
+    const Graph *graph = &planning->trace->ranks.items[0].graph;
+    const Plan *plan = planning->plan;
+    if (plan->job_size != plan->recorded_size && is_sharded(graph))
+        notes_add(planning->arena, planning->notes,
+                  "The update exchanges tensors. If the optimizer is sharded, it keeps its %d shards on %d GPUs, so "
+                  "memory and update time are wrong; capture it at that size, with --mode shapes if need be.",
+                  plan->recorded_size, plan->job_size);
+    if ((plan->parallel.microbatches > 1 || plan->reduces_gradients) && updates_inside_pass(graph))
+        notes_add(planning->arena, planning->notes,
+                  "The optimizer runs inside the backward pass, so it runs in each microbatch and waits for no "
+                  "reduction; capture the job with an ordinary optimizer step.");
+}
+
 static Status settle_communication(const Planning *planning, Error *error) {
     const RankFacts *facts = &planning->facts;
     Plan *plan = planning->plan;
@@ -223,6 +259,7 @@ Status plan_make(Arena *arena, const Request *request, const Trace *trace, const
     TRY(settle_size(&planning, error));
     TRY(settle_communication(&planning, error));
     settle_reduction(&planning);
+    note_fixed_habits(&planning);
     TRY(settle_batch(&planning, error));
     return settle_view(&planning, error);
 }

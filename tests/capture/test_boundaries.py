@@ -1,4 +1,4 @@
-"""Where steps end. B is a backward pass, a letter is an optimizer's call, and | marks a call that ends a step."""
+"""Where steps end. A letter is an optimizer's call; | marks one that ends a step, and ! one that starts afresh."""
 
 import pytest
 from dryepoch.boundaries import Cycle
@@ -6,19 +6,9 @@ from dryepoch.boundaries import Cycle
 
 @pytest.mark.parametrize(
     "marked",
-    [
-        "Ba|Ba|Ba|",
-        "BBa|BBa|BBa|",
-        "Ba|bBab|Bab|",
-        "Ba|BbBaBb|BaBb|",
-        "Ba|aaBaaa|Baaa|",
-    ],
-    ids=["plain", "accumulation", "two optimizers", "adversarial", "one called for each shard"],
+    ["a|a|a|", "a|b!ab|ab|", "d|d|d|g!dddg|dddg|", "d|g!dddg|", "a|a|b!b|b|", "a|b!" + "a" * 50 + "a!a|"],
+    ids=["plain", "two optimizers", "a critic", "a rare one first", "a new phase", "one leaves"],
 )
-def test_steps_end_with_the_last_call_of_the_cycle(marked):
-    cycle, found = Cycle(), ""
-    for letter in marked.replace("|", ""):
-        if letter == "B":
-            cycle.backward()
-        found += letter + ("|" if letter != "B" and cycle.update(ord(letter)) else "")
-    assert found == marked
+def test_the_last_optimizer_to_appear_ends_the_steps(marked):
+    cycle, signs = Cycle(), {"": "", "ends": "|", "restarts": "!"}
+    assert "".join(letter + signs[cycle.update(ord(letter))] for letter in marked if letter.isalpha()) == marked

@@ -37,10 +37,11 @@ def capture(program, tmp_path):
     return run
 
 
-def test_the_script_is_stopped_and_cleans_up(capture, tmp_path):
-    done = capture(LOOP + "try:\n  while True: step()\nfinally: print('goodbye'); print('trouble', file=sys.stderr)")
+def test_the_script_is_stopped_before_it_can_save(capture, tmp_path):
+    start = "import atexit; atexit.register(print, 'goodbye'); print('hello'); print('trouble', file=sys.stderr)\n"
+    done = capture(LOOP + start + "try:\n  while True: step()\nfinally: print('saving a barely trained model')")
     assert done.returncode == 0
-    assert done.stdout.startswith("goodbye\nWrote ")
+    assert done.stdout.startswith("hello\ngoodbye\nWrote ")
     assert "trouble" in done.stderr
     assert files_in(tmp_path) == ["t.h5"]
 
@@ -91,6 +92,8 @@ def test_a_short_script_is_enough(capture):
 def test_an_interruption_reaches_the_script_and_leaves_nothing(program, tmp_path, number):
     text = LOOP + "step(); step(); print(os.getpid(), flush=True); time.sleep(100)"
     words = [program, "capture", "-o", tmp_path / "t.h5", "--", sys.executable, "-c", text]
+    # A shell's background job starts with SIGINT ignored, and would pass that on.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as running:
         script = int(running.stdout.readline())
         time.sleep(0.2)

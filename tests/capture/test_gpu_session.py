@@ -43,12 +43,13 @@ class StandIn:
 
 def test_the_stages_give_kernels_and_workspace_to_their_operators(monkeypatch, ask, tmp_path):
     gpu = StandIn()
-    event = SimpleNamespace(record=lambda: None, elapsed_time=lambda _: 1000.0)
+    event = SimpleNamespace(record=lambda _: None, synchronize=lambda: None, elapsed_time=lambda _: 1000.0)
     for name, answer in {
         "is_initialized": True,
         "memory_allocated": IN_USE_BYTES,
         "synchronize": None,
-        "current_device": 0,
+        "device_count": 1,
+        "current_stream": None,
         "is_current_stream_capturing": False,
         "Event": event,
     }.items():
@@ -63,7 +64,7 @@ def test_the_stages_give_kernels_and_workspace_to_their_operators(monkeypatch, a
     model = torch.nn.Linear(8, 8)
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
     session = Session(Options(), tmp_path / "records", lambda: gpu)
-    watcher = Watcher(session, session.end_step)
+    watcher = Watcher(session, lambda _: session.end_step())
     while not session.is_done:
         optimizer.zero_grad()
         kernel(model(torch.ones(4, 8))).sum().backward()

@@ -83,7 +83,7 @@ def graph(base, rows):
     for op in operators:
         for storage in op.makes:
             storage.creator, storage.released = op, True
-    return Step(operators, [given], model_inputs=[[view(given)]], nodes=2, start_bytes=5000)
+    return Step(operators, [given], model_inputs={0: [view(given)]}, nodes=2, start_bytes=5000)
 
 
 def record(folder, pause, plain, grids=(1,) * 6, extra=None):
@@ -151,6 +151,11 @@ def test_steps_with_no_twin_take_the_pace_of_unrecorded_ones(answers, tmp_path):
     summary = answers("run", record(tmp_path, 200, 610, grids=range(1, 9)).write())
     assert summary["steps_s"] == pytest.approx([610e-6] * 4, rel=0.001)
     assert any("means of like calls" in note for note in summary["notes"])
+
+
+def test_shorter_sequences_do_not_pass_for_cupti_s_cost(answers, tmp_path):
+    summary = answers("run", record(tmp_path, 200, 450, grids=range(1, 9)).write())
+    assert summary["step_time_s"] == pytest.approx(610e-6, rel=0.001)
 
 
 def test_a_wait_for_the_gpu_stays_a_wait_at_another_pace(answers, tmp_path):

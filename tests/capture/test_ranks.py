@@ -30,17 +30,21 @@ def test_a_slow_link_holds_captured_ranks_up(captured, view):
     assert not any("could not be matched" in note for note in summary["notes"])
 
 
-def test_fsdp_gathers_and_frees_each_layer(captured):
+def test_fsdp_gathers_and_frees_each_layer(captured, profiled_peak):
     trace = captured("sharded", ranks=2)
-    weight, hidden = 4 * 512 * 512, 4 * 6 * 200 * 512
+    weight = 4 * 512 * 512
     rank = trace.ranks()[0]
     assert sorted(collectives(rank)) == [("all_gather", weight, 2)] * 8 + [("reduce_scatter", weight, 2)] * 4
     assert trace.info()["ranks"][0]["layers"] == 4
     kinds = trace.run()["devices"][0]["peak_by_kind_bytes"]
     assert kinds["parameter"] == 4 * weight / 2, "the local shards, not the global size"
-    # At the loss's backward, the last layer is not yet gathered again.
-    assert kinds["activation"] >= 5 * hidden
-    assert kinds["other"] < 2 * weight
+    assert trace.peak() == pytest.approx(profiled_peak("sharded", ranks=2), rel=0.03)
+
+
+def test_a_sharded_optimizer_is_not_taken_for_replicas(captured):
+    trace = captured("sharded_optimizer", ranks=2)
+    assert trace.info()["ranks"][0]["batch"] == 6
+    assert any("keeps its 2 shards on 4" in note for note in trace.run("--set", "cluster.nodes.0.gpus=4")["notes"])
 
 
 def test_accelerate_prepares_ranks(captured):

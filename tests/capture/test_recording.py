@@ -67,6 +67,27 @@ def test_two_optimizers_make_one_step(captured):
     assert written.count("0.weight") == written.count("Sequential2.0.weight") == 1
 
 
+def test_a_step_lasts_until_the_rarest_optimizer(captured):
+    trace = captured("critic_and_average")
+    (rank,) = trace.info()["ranks"]
+    assert (rank["steps"], rank["batch"]) == (1, 3 * 6)
+    # The critic's and the actor's forward and weight gradient, and the three looks.
+    assert rank["flops"] == 2 * (3 * 2 * 6 * 30 * 20 + 2 * 6 * 10 * 30 + 3 * 10 * 30)
+
+
+def test_steps_of_two_lengths_keep_their_own_times(captured):
+    trace = captured("lengths")
+    short, long, _, _ = trace.run()["steps_s"]
+    assert long > 5 * short, "it has a thousand times the work"
+    assert "input shapes vary" in trace.notes()
+
+
+def test_what_scaling_and_accumulation_would_get_wrong_is_noted(captured):
+    notes = "".join(captured("contrastive").run("--set", "parallel.microbatches=2")["notes"])
+    assert "both dimensions" in notes
+    assert "optimizer runs inside the backward pass" in notes
+
+
 def test_checkpointed_layers_run_again_in_the_backward_pass(captured):
     ops = captured("reentrant").ranks()[0]["ops"]
     assert [op.get("phase") for op in ops if op["name"] == "aten::bernoulli_"] == [None] * 4 + ["backward"] * 4

@@ -29,24 +29,41 @@ PRODUCTS = {"mm", "addmm", "_addmm_activation", "_scaled_mm"}
 REDUCTIONS = {"sum", "mean", "amax", "amin", "max", "min", "var", "std", "var_mean", "linalg_vector_norm", "any", "all"}
 
 
+def _training_passes(step: Step) -> list[int]:
+    """Those that lead to the optimizer that gets the most. Another's passes go over the same samples."""
+    passes: dict[int, list[int]] = {0: [] if step.updates else list(range(step.passes))}
+    for before, update in zip([0, *(update.passes for update in step.updates)], step.updates, strict=False):
+        passes.setdefault(update.optimizer, []).extend(range(before, update.passes))
+    return max(passes.values(), key=len) or [0]
+
+
 def passes_of(step: Step) -> int:
-    """Backward passes whose gradients are summed."""
-    return max(1, step.updates[0].passes if step.updates else step.passes)
+    return len(_training_passes(step))
+
+
+def _inputs(step: Step) -> list[list[View]]:
+    return [step.model_inputs[number] for number in _training_passes(step) if number in step.model_inputs]
 
 
 def input_shapes(step: Step) -> list[str]:
     """Of each pass, without repeats."""
-    texts = (
-        ", ".join(f"{view.dtype}{list(view.size)}" for view in views) for views in step.model_inputs[: passes_of(step)]
-    )
+    texts = (", ".join(f"{view.dtype}{list(view.size)}" for view in views) for views in _inputs(step))
     return list(dict.fromkeys(texts))
 
 
+def has_pairs(step: Step, batch: int) -> bool:
+    """Whether a notable part of its memory may have an entry for each pair of samples, as in a contrastive loss."""
+    size = batch // passes_of(step)
+    views = [view for op in step.operators for view in op.results]
+    pairs = sum(view.storage.bytes for view in views if view.size == (size, size))
+    return size > 1 and pairs > 0.01 * sum(view.storage.bytes for view in views)
+
+
 def guess(steps: list[Step]) -> int:
-    """The samples in a step, or 0. A data loader's batch size settles inputs that do not lead with it."""
-    firsts = [views[0].size for step in steps for views in step.model_inputs[: passes_of(step)]]
+    """The samples in a step, or 0. A hint settles inputs that do not lead with it."""
+    firsts = [views[0].size for step in steps for views in _inputs(step)]
     leading = {size[0] for size in firsts}
-    hints = sorted(steps[0].loader_batches - {0})
+    hints = sorted(steps[0].batch_hints - {0})
     if len(leading) == 1:
         fitting = [hint for hint in hints if hint in firsts[0][:2]]
         per_pass = firsts[0][0] if not fitting or firsts[0][0] in fitting else fitting[0]
@@ -58,7 +75,7 @@ def guess(steps: list[Step]) -> int:
 def mark_followers(step: Step, batch: int) -> None:
     passes = passes_of(step)
     size = batch // passes if batch % passes == 0 else batch
-    given = [view for views in step.model_inputs for view in views]
+    given = [view for views in step.model_inputs.values() for view in views]
     rules = _Rules(size, is_ragged=not any(size in view.size[:2] for view in given))
     rules.weight_lengths = {view.size for view in step.named.values() if len(view.size) == 1}
     for view in given:

@@ -33,7 +33,7 @@ class Census:
             if isinstance(found, torch.optim.Optimizer) and "param_groups" in vars(found):
                 self._name_state(found)
             elif isinstance(found, _BaseDataLoaderIter):
-                step.loader_batches.add(getattr(found._index_sampler, "batch_size", None) or 0)
+                step.batch_hints.add(getattr(found._index_sampler, "batch_size", None) or 0)
         for found in objects if counts_strays else []:
             if isinstance(found, torch.Tensor):
                 self._label(found, "other", "")
@@ -74,6 +74,11 @@ class Census:
 
 def parameters_of(optimizer: Any) -> list[Any]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def identify(optimizer: Any) -> int:
+    """By what it updates: a script may make it anew each round, and ZeRO calls one for each shard in turn."""
+    return next((id(group["params"][0]) for group in optimizer.param_groups if group["params"]), 0)
 
 
 def _roots(modules: list[Any], trained: set[int]) -> Iterator[tuple[str, Any]]:

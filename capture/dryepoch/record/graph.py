@@ -81,6 +81,7 @@ class Update:
 
     first: int
     end: int
+    optimizer: int
     passes: int  # calls of backward in the step so far
     gradients: dict[str, View]
 
@@ -91,8 +92,8 @@ class Step:
     carried: list[Storage] = field(default_factory=list)  # there before the first operator
     named: dict[str, View] = field(default_factory=dict)  # parameters, buffers and optimizer state
     updates: list[Update] = field(default_factory=list)
-    model_inputs: list[list[View]] = field(default_factory=list)  # one list for each pass
-    loader_batches: set[int] = field(default_factory=set)  # of the data loaders that are being read
+    model_inputs: dict[int, list[View]] = field(default_factory=dict)  # by pass
+    batch_hints: set[int] = field(default_factory=set)  # from data loaders and recurrent layers
     passes: int = 0  # calls of backward
     nodes: int = 0  # that autograd made: a measure of the step's size that costs nothing to take
     first_tick: int = 0

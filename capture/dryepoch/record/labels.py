@@ -52,7 +52,7 @@ def _name_gradients(step: Step) -> None:
 
 def _name_inputs(step: Step) -> None:
     read = {view.storage for op in step.operators if op.phase == "forward" for view in op.inputs}
-    given = [view.storage for views in step.model_inputs for view in views]
+    given = [view.storage for views in step.model_inputs.values() for view in views]
     copied_in = [s for op in step.operators if _copies_in(op) for s in op.makes]
     for storage in step.carried + given + copied_in:
         if storage.kind == "activation" or (storage.kind == "other" and not storage.name):

@@ -98,9 +98,9 @@ class GpuProbe(Probe):
 
     OWN_LABEL = 1 << 40
 
-    def __init__(self, cupti: Cupti) -> None:
+    def __init__(self, cupti: Cupti, device: int | None) -> None:
         self._cupti = cupti
-        self._device = torch.cuda.current_device()
+        self._device = device
         self._label = torch._C._cuda_setMemoryMetadata
         torch.cuda.memory._record_memory_history("all", context=None, stacks="python", clear_history=True)
 

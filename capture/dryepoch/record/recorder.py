@@ -14,7 +14,7 @@ from dryepoch import arguments, flops, values
 from dryepoch.errors import CaptureError
 from dryepoch.record import collectives
 from dryepoch.record.callers import Callers
-from dryepoch.record.census import Census, parameters_of
+from dryepoch.record.census import Census, identify, parameters_of
 from dryepoch.record.graph import Operator, Step, Storage, Update, View
 from dryepoch.record.probes import Probe
 from dryepoch.record.schemas import Schema, schema_of
@@ -89,7 +89,7 @@ class Recorder(TorchDispatchMode):
                 for part in filter(self._storages.on_device, parts):
                     gradients[self._census.parameter_names.get(id(parameter), "")] = self._storages.note(part)
         first = self._update_starts.pop() if self._update_starts else 0
-        self.step.updates.append(Update(first, next(self._ticks), self.step.passes, gradients))
+        self.step.updates.append(Update(first, next(self._ticks), identify(optimizer), self.step.passes, gradients))
 
     def _observe(self, name: str, tensor: Any) -> None:
         for part in filter(self._storages.on_device, plain_parts(tensor)):
@@ -122,7 +122,7 @@ class Recorder(TorchDispatchMode):
             # DTensor and the compiler work out shapes on fake tensors.
             if self.is_muted or not isinstance(func, torch._ops.OpOverload) or torch._C._get_dispatch_mode(FAKE_MODE):
                 return func(*args, **kwargs)
-            if any(kind is not torch.Tensor for kind in types):
+            if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
                 # The subclass then calls operators on the plain tensors inside it, and those come back here.
                 return NotImplemented
             schema = schema_of(func)

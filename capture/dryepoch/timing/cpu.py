@@ -13,6 +13,7 @@ GLOO_NAMES = {"receive": "recv"}
 # A longer pause is work that the dispatcher did not see. Giving memory back to the system takes its time too.
 LONG_PAUSE_NS = 500_000
 RELEASE_NS_PER_BYTE = 0.5
+LONGEST_CALL_NS = 10_000
 COMPILED_PAUSE_NS = 20_000
 START_OF_COLLECTIVE_NS = 10_000
 
@@ -109,10 +110,25 @@ def events(steps: list[list[Slot]]) -> list[Json]:
     return found
 
 
-def wanted_time_ns(step: Step, plain: list[tuple[int, int]], is_static: bool) -> float | None:
-    """From unrecorded steps' (nanoseconds, autograd nodes). Steps that differ take the same time for each node."""
-    if not plain:
-        return None
-    if is_static or step.nodes == 0:
-        return statistics.median(time_ns for time_ns, _ in plain)
-    return step.nodes * statistics.median(time_ns / max(1, nodes) for time_ns, nodes in plain)
+def schedule_all(
+    steps: list[Step], times_ns: list[list[float | None]], plain: list[tuple[int, int]], is_static: bool
+) -> list[list[Slot]]:
+    """`plain` has unrecorded steps' (nanoseconds, autograd nodes)."""
+    pairs = list(zip(steps, times_ns, strict=True))
+    if is_static:
+        usual_ns = statistics.median(time_ns for time_ns, _ in plain) if plain else None
+        return [schedule(step, times, usual_ns, is_exact=True) for step, times in pairs]
+    # No unrecorded step is like a recorded one, so they only tell Python's time for each call, and within bounds.
+    known_ns = [_lay_out(schedule(step, times, None, False)) + _long_pauses_ns(step) for step, times in pairs]
+    calls = [sum(op.pause_calls for op in step.operators) for step in steps]
+    node_ns = statistics.median(time_ns / max(1, nodes) for time_ns, nodes in plain) if plain else 0
+    spare_ns = node_ns * sum(max(1, step.nodes) for step in steps) - sum(known_ns)
+    call_ns = min(max(0, spare_ns / max(1, sum(calls))), LONGEST_CALL_NS)
+    return [
+        schedule(step, times, known + call_ns * count, is_exact=False)
+        for (step, times), known, count in zip(pairs, known_ns, calls, strict=True)
+    ]
+
+
+def _long_pauses_ns(step: Step) -> float:
+    return sum(max(0, op.pause_ns - LONG_PAUSE_NS) for op in step.operators)

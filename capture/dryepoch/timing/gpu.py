@@ -31,9 +31,10 @@ def build(
         for call in stretch.calls:
             call.op = places.get(call.tick)
     habits = pacing.Habits(traced)
-    overhead = _overhead(traced, plain)
-    factor = _host_factor(traced, habits, overhead) if overhead > NOTABLE_OVERHEAD else None
     twins = _find_twins(recorded, traced, is_alone)
+    # Autograd's nodes tell a larger graph from a smaller, but not long sequences from short ones.
+    overhead = _overhead(traced, plain) if twins or len({stretch.nodes for stretch in traced}) > 1 else 0
+    factor = _host_factor(traced, habits, overhead) if overhead > NOTABLE_OVERHEAD else None
     if twins and factor is None:
         return Timeline(twins, False, overhead, False)
     paced = [(s, habits.measure(s)) for s in twins] or [(s, habits.expect(s)) for s in recorded]
@@ -56,10 +57,10 @@ def _find_twins(recorded: list[Stretch], traced: list[Stretch], is_alone: bool) 
 
 
 def _overhead(traced: list[Stretch], plain: list[tuple[int, int]]) -> float:
-    if not plain:
-        return 0
-    with_cupti = statistics.median(stretch.time_ns() / max(1, stretch.nodes) for stretch in traced)
-    return with_cupti / statistics.median(time_ns / max(1, nodes) for time_ns, nodes in plain) - 1
+    """0 unless every step under CUPTI is slower than every step without it."""
+    slow = [stretch.time_ns() / max(1, stretch.nodes) for stretch in traced]
+    fast = [time_ns / max(1, nodes) for time_ns, nodes in plain]
+    return statistics.median(slow) / statistics.median(fast) - 1 if fast and min(slow) > max(fast) else 0
 
 
 def _host_factor(traced: list[Stretch], habits: pacing.Habits, overhead: float) -> float | None:

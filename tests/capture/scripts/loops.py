@@ -111,6 +111,38 @@ def adversarial():
         of_generator.step()
 
 
+def critic_and_average():
+    """Three updates of a critic to one of an actor, by autograd.grad; a look without gradients; and a moving average."""
+    critic, actor, average = nn.Linear(30, 20), nn.Linear(10, 30), torch.zeros(30, 10)
+    of_critic = torch.optim.SGD(critic.parameters(), 1e-3)
+    for _ in range(30):
+        for _ in range(3):
+            with torch.no_grad():
+                actor(torch.randn(1, 10))
+            train(None, lambda: critic(torch.randn(BATCH, 30)).sum(), of_critic, 1)
+        actor.weight.grad, actor.bias.grad = torch.autograd.grad(
+            actor(torch.randn(BATCH, 10)).sum(), actor.parameters()
+        )
+        torch.optim.SGD(actor.parameters(), 1e-3).step()
+        average.lerp_(actor.weight.data, 0.1)
+
+
+def lengths():
+    """Steps take turns at two lengths."""
+    layer, rows = nn.Linear(300, 300), iter([1, 1000] * 15)
+    train(layer, lambda: layer(torch.randn(BATCH, next(rows), 300)).sum())
+
+
+def contrastive():
+    """Its loss is over all pairs of samples, and its optimizer runs in the backward pass."""
+    layer = nn.Linear(4, 4, bias=False)
+    optimizer = torch.optim.SGD(layer.parameters(), 1e-6)
+    layer.weight.register_post_accumulate_grad_hook(lambda _: optimizer.step() or optimizer.zero_grad())
+    for _ in range(30):
+        hidden = layer(torch.randn(BATCH, 4))
+        (hidden @ hidden.t()).softmax(1).square().sum().backward()
+
+
 def experts():
     """Each token goes to one expert, so the shapes change with every batch."""
     router, bank = nn.Linear(64, 4), nn.ModuleList(nn.Linear(64, 2048) for _ in range(4))
@@ -167,6 +199,18 @@ def data_parallel():
     model = nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=2)
     train(model, lambda: model(torch.randn(BATCH, 256)).square().mean())
     torch.distributed.destroy_process_group()
+
+
+def sharded_optimizer():
+    from torch.distributed.optim import ZeroRedundancyOptimizer
+
+    torch.distributed.init_process_group("gloo")
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(64, 64), nn.Linear(64, 64)))
+    train(
+        model,
+        lambda: model(torch.randn(BATCH, 64)).sum(),
+        ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam),
+    )
 
 
 def sharded():
