@@ -20,6 +20,8 @@ from dryepoch.record.recorder import Recorder
 # Two show whether the graph changes. If it does, more show how.
 USUAL_STEPS, VARYING_STEPS = 2, 4
 TIMED_STEPS = 3
+# A CPU's short steps vary much, so more of them are timed, for up to this long.
+MOST_TIMED_STEPS, STEADY_NS = 10, 1_000_000_000
 OTHER_PROFILER = (
     "the script runs torch.profiler, and only one profiler can record; switch that off, or give its file to "
     "`dryepoch import`"
@@ -163,6 +165,8 @@ class Session:
         if self.recording.mode == "gpu" and len(laps["traced"]) <= max(TIMED_STEPS, len(steps)):
             return "traced"
         wanted = {"gpu": TIMED_STEPS + 1, "cpu": TIMED_STEPS, "shapes": 0}[self.recording.mode]
+        if self.recording.mode == "cpu" and world()[1] == 1 and sum(map(Lap.time_ns, laps["plain"])) < STEADY_NS:
+            wanted = MOST_TIMED_STEPS
         return "plain" if len(laps["plain"]) < wanted else None
 
     def _prepare(self) -> None:
