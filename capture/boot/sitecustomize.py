@@ -9,6 +9,7 @@ import importlib.util
 import os
 import sys
 
+OLDEST_PYTORCH = "2.11"
 HERE = os.path.dirname(__file__)  # noqa: PTH120 - every process of the job runs this, so it imports little
 
 
@@ -29,6 +30,10 @@ class AfterTorch:
 
         def execute_and_start(module: object) -> None:
             execute(module)  # type: ignore[arg-type]
+            version = vars(module)["__version__"]
+            # Here, because the package itself may not load under an older one.
+            if version < OLDEST_PYTORCH:
+                sys.exit(f"dryepoch capture: PyTorch is {version}; install {OLDEST_PYTORCH} or later")
             importlib.import_module("dryepoch.automatic").start()
 
         spec.loader.exec_module = execute_and_start  # type: ignore[method-assign]

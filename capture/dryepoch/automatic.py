@@ -21,7 +21,6 @@ from dryepoch.cupti import Cupti
 from dryepoch.errors import CaptureError
 from dryepoch.session import OTHER_PROFILER, Options, Session, world
 
-OLDEST_PYTORCH = "2.11"
 NO_GPU = (
     "PyTorch finds no NVIDIA driver or GPU here. Use --mode cpu for operators timed on the CPU, or --mode shapes for "
     "the operators and memory that a GPU would have"
@@ -48,8 +47,6 @@ class Capture:
             self._guard_profiler(name)
         atexit.register(self._at_exit)
         self._report(None)
-        if torch.__version__ < OLDEST_PYTORCH:
-            self._fail(CaptureError(f"PyTorch is {torch.__version__}, and capture needs {OLDEST_PYTORCH} or later"))
         if self.options.mode == "gpu" and torch.cuda.device_count() == 0:
             self._fail(CaptureError(NO_GPU))
         if self.options.mode == "shapes":

@@ -123,6 +123,13 @@ def test_the_user_s_own_sitecustomize_still_runs(capture, tmp_path_factory):
     assert capture("pass", env=os.environ | {"PYTHONPATH": str(folder)}).stdout == "mine\n"
 
 
+def test_an_old_pytorch_is_named(capture, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("old")
+    (folder / "torch.py").write_text("__version__ = '1.13.1'")
+    done = capture("import torch", env=os.environ | {"PYTHONPATH": str(folder)})
+    assert (done.returncode, "PyTorch is 1.13.1; install 2.11" in done.stderr) == (1, True)
+
+
 def test_a_script_can_mark_its_own_steps(capture, ask, tmp_path):
     text = (
         LOOP + "import dryepoch\nwith dryepoch.capture() as marks:\n  while True: step(); step(); step(); marks.step()"
