@@ -131,7 +131,7 @@ RankFacts rank_facts(Arena *arena, const Rank *rank) {
         facts.follows_batch |= op->time_per_sample_ns > 0;
         is_measured |= op->origin != ORIGIN_GIVEN;
     }
-    facts.follows_batch |= !is_measured || rank->mode == MODE_SHAPES;
+    facts.follows_batch |= !is_measured || rank->capture != 0;
     facts.follows_batch &= rank->mode == MODE_NONE || !exchanges_samples(graph);
     for (int32_t i = 0; i < graph->tensors.count; i++)
         facts.has_gradients |= graph->tensors.items[i].kind == TENSOR_GRADIENT;

@@ -69,6 +69,7 @@ typedef struct {
     Rank *large;
     const Rank *small;
     int32_t not_affine; // sizes and counts of FLOPs
+    double growth_ns;   // of the operators' times, from the smaller batch to the larger
 } Fit;
 
 // The share of the larger batch's amount that follows the batch. Neither part can be negative.
@@ -132,6 +133,7 @@ static void fit_group(Fit *fit, Group large, Group small) {
     split(&op->workspace_bytes, &op->workspace_per_sample, batch,
           fitted_share(fit, (double)op->workspace_bytes + op->workspace_per_sample * batch,
                        (double)twin->workspace_bytes + twin->workspace_per_sample * other, &ignored));
+    fit->growth_ns += group_time_ns(large, batch) - group_time_ns(small, other);
     // With the same shapes, a difference in time is noise.
     bool is_same = op->shapes == twin->shapes && op->call == twin->call && large.end == op + 1;
     share = is_same ? 0 : fitted_share(fit, group_time_ns(large, batch), group_time_ns(small, other), &ignored);
@@ -159,6 +161,10 @@ static Status fit_pair(Arena *scratch, Trace *trace, Fit *fit, Error *error) {
     }
     fit_tensors(scratch, fit);
     fit->large->second_batch = fit->small->batch;
+    if (fit->growth_ns <= 0 && fit->large->mode != MODE_SHAPES)
+        trace_remark(trace,
+                     "The larger batch's operators took no longer than the smaller's, so scaled times may be far "
+                     "too short; capture two batches that are further apart, on a quiet machine.");
     if (fit->not_affine > 0)
         trace_remark(trace, text_format(scratch,
                                         "%d sizes or counts of FLOPs are not on a line through batches %d and %d, so "
@@ -185,7 +191,7 @@ Status scaling_fit_pairs(Arena *arena, Trace *trace, Error *error) {
                         rank.rank);
         Rank small = rank.batch < twin->batch ? rank : *twin;
         *twin = rank.batch < twin->batch ? *twin : rank;
-        TRY(fit_pair(scratch, trace, &(Fit){twin, &small, 0}, error));
+        TRY(fit_pair(scratch, trace, &(Fit){.large = twin, &small}, error));
     }
     trace->ranks.count = kept;
     arena_child_free(scratch);

@@ -1,5 +1,7 @@
 """A capture at one batch, asked about another."""
 
+import json
+
 import pytest
 
 
@@ -37,6 +39,20 @@ def test_scaled_times_are_marked_and_grow(captured):
     assert double["time_origins"]["scaled"] > 0.5
     assert same["step_time_s"] < double["step_time_s"] < 2 * same["step_time_s"]
     assert any("scaled by rule from one capture" in note for note in double["notes"])
+
+
+def test_times_are_fitted_to_a_line_and_one_that_does_not_rise_is_noted(ask, tmp_path):
+    def written(batch, time):
+        op = {"name": "aten::mm", "time": time, "origin": "measured", "shapes": f"[[{batch}]]"}
+        path = tmp_path / f"{batch}.json"
+        path.write_text(json.dumps({"rank": 0, "mode": "cpu", "capture": "{}", "batch": batch, "ops": [op]}))
+        return path
+
+    rising = ask("run", written(2, "5ms"), written(4, "8ms"), "--set", "batch=10")
+    assert (rising["step_time_s"], rising["notes"]) == (pytest.approx(0.002 + 10 * 0.0015), [])
+    flat = ask("run", written(2, "9ms"), written(4, "8ms"), "--set", "batch=10")
+    assert flat["step_time_s"] == 0.008
+    assert "took no longer" in flat["notes"][0]
 
 
 def test_different_graphs_are_not_fitted(captured, dryepoch):
