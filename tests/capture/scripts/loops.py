@@ -112,7 +112,7 @@ def adversarial():
 
 
 def critic_and_average():
-    """Three updates of a critic to one of an actor, by autograd.grad; a look without gradients; and a moving average."""
+    """Three critic updates to one of an actor, by autograd.grad; looks without gradients; and a moving average."""
     critic, actor, average = nn.Linear(30, 20), nn.Linear(10, 30), torch.zeros(30, 10)
     of_critic = torch.optim.SGD(critic.parameters(), 1e-3)
     for _ in range(30):
