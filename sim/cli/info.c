@@ -27,7 +27,7 @@ static Amounts amounts_at(const Rank *rank, int32_t batch) {
         amounts.tensor_bytes += round(tensor_bytes_at(&rank->graph.tensors.items[i], batch));
     for (int32_t i = 0; i < rank->graph.ops.count; i++) {
         const Op *op = &rank->graph.ops.items[i];
-        amounts.flops += round(op->flops + op->flops_per_sample * batch);
+        amounts.flops += round(op_flops_at(op, batch));
         amounts.opaque_ops += op->opaque && op->kind == OP_COMPUTE && op->call == 0 && op_time_at_ns(op, batch) > 1;
     }
     return amounts;

@@ -59,7 +59,7 @@ void scaling_split_times(Arena *scratch, Rank *rank) {
     const Weight *bytes = weigh_bytes(scratch, rank);
     for (int32_t i = 0; i < rank->graph.ops.count && rank->batch > 0; i++) {
         Op *op = &rank->graph.ops.items[i];
-        Weight flops = {op->flops + op->flops_per_sample * rank->batch, op->flops_per_sample * rank->batch};
+        Weight flops = {op_flops_at(op, rank->batch), op->flops_per_sample * rank->batch};
         double above_floor = op->time_ns > FLOOR_NS ? 1 - FLOOR_NS / (double)op->time_ns : 0;
         split_op(op, rank->batch, above_floor * share_of(flops.all > 0 ? flops : bytes[i]));
     }
@@ -102,15 +102,16 @@ typedef struct {
     Op *first, *end;
 } Group;
 
-static Group next_group(const Names *names, const Graph *graph, Op *first) {
-    Group group = {first, first};
+static Op *next_dispatched(const Names *names, Op *op, const Op *end) {
+    while (op < end && (op->is_part || text_starts(names_text(names, op->name), "opaque::")))
+        op++;
+    return op;
+}
+
+static Group next_group(const Names *names, const Graph *graph, Op *from) {
     Op *end = graph->ops.items + graph->ops.count;
-    while (group.first < end && (group.first->is_part || text_starts(names_text(names, group.first->name), "opaque::")))
-        group.first++;
-    for (group.end = MIN(group.first + 1, end);
-         group.end < end && (group.end->is_part || text_starts(names_text(names, group.end->name), "opaque::"));)
-        group.end++;
-    return group;
+    Op *first = next_dispatched(names, from, end);
+    return (Group){first, first < end ? next_dispatched(names, first + 1, end) : end};
 }
 
 static double group_time_ns(Group group, int32_t batch) {
@@ -125,18 +126,20 @@ static void fit_group(Fit *fit, Group large, Group small) {
     int32_t other = fit->small->batch;
     Op *op = large.first;
     const Op *twin = small.first;
-    double flops = op->flops + op->flops_per_sample * batch;
-    double share = fitted_share(fit, flops, twin->flops + twin->flops_per_sample * other, &fit->not_affine);
+    double flops = op_flops_at(op, batch);
+    double share = fitted_share(fit, flops, op_flops_at(twin, other), &fit->not_affine);
     op->flops = round(flops * (1 - share));
     op->flops_per_sample = (flops - op->flops) / batch;
     int32_t ignored = 0;
     split(&op->workspace_bytes, &op->workspace_per_sample, batch,
           fitted_share(fit, (double)op->workspace_bytes + op->workspace_per_sample * batch,
                        (double)twin->workspace_bytes + twin->workspace_per_sample * other, &ignored));
-    fit->growth_ns += group_time_ns(large, batch) - group_time_ns(small, other);
+    double large_ns = group_time_ns(large, batch);
+    double small_ns = group_time_ns(small, other);
+    fit->growth_ns += large_ns - small_ns;
     // With the same shapes, a difference in time is noise.
     bool is_same = op->shapes == twin->shapes && op->call == twin->call && large.end == op + 1;
-    share = is_same ? 0 : fitted_share(fit, group_time_ns(large, batch), group_time_ns(small, other), &ignored);
+    share = is_same ? 0 : fitted_share(fit, large_ns, small_ns, &ignored);
     for (; op < large.end; op++)
         split_op(op, batch, share);
 }

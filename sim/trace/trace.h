@@ -220,6 +220,10 @@ static inline double op_time_at_ns(const Op *op, int32_t batch) {
     return (double)op->time_ns + op->time_per_sample_ns * batch;
 }
 
+static inline double op_flops_at(const Op *op, int32_t batch) {
+    return op->flops + op->flops_per_sample * batch;
+}
+
 static inline bool activity_on_device(ActivityKind kind) {
     return kind >= ACTIVITY_KERNEL;
 }

@@ -20,26 +20,24 @@ COPYING = {
 def restore(step: Step) -> None:
     merged: dict[Storage, Storage] = {}
     for op in step.operators:
-        for view in _views(op):
-            view.storage = merged.get(view.storage, view.storage)
-        op.writes = [merged.get(storage, storage) for storage in op.writes]
-        op.frees = [merged.get(storage, storage) for storage in op.frees]
+        _follow_merges(op, merged)
         if _would_overwrite(op):
             target, result = op.inputs[0].storage, op.results[0].storage
             merged[result] = target
             target.released = result.released
             op.name += "_"
             op.frees.remove(target)
-            op.frees = [merged.get(storage, storage) for storage in op.frees]
             op.makes, op.writes, op.results, op.call = [], [target], [], (op.call or {}) | {"results": [None]}
-            for view in op.observes.values():
-                view.storage = merged.get(view.storage, view.storage)
+            _follow_merges(op, merged)
     for view in [view for update in step.updates for view in update.gradients.values()]:
         view.storage = merged.get(view.storage, view.storage)
 
 
-def _views(op: Operator) -> list[View]:
-    return [*op.inputs, *op.results, *op.observes.values()]
+def _follow_merges(op: Operator, merged: dict[Storage, Storage]) -> None:
+    for view in [*op.inputs, *op.results, *op.observes.values()]:
+        view.storage = merged.get(view.storage, view.storage)
+    op.writes = [merged.get(storage, storage) for storage in op.writes]
+    op.frees = [merged.get(storage, storage) for storage in op.frees]
 
 
 def _would_overwrite(op: Operator) -> bool:

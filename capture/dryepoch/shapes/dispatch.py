@@ -1,11 +1,12 @@
 """The dispatch mode that decides, for each operator, whether to compute its results or to invent them."""
 
 import functools
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from dryepoch.arguments import tensors_in
 
 from . import choices, distributed, layouts, values
 from .layouts import Layout
@@ -52,16 +53,6 @@ def _facts(operator: Any) -> _Facts:
     )
 
 
-def _tensors(items: Iterable[Any]) -> list[Any]:
-    found = []
-    for item in items:
-        if isinstance(item, torch.Tensor):
-            found.append(item)
-        elif isinstance(item, list | tuple):
-            found += _tensors(item)
-    return found
-
-
 def _invent(result: Any) -> Any:
     if isinstance(result, Layout):
         return values.invent(*result, result.nbytes)
@@ -97,7 +88,7 @@ class ShapesMode(TorchDispatchMode):
         # The fake backend copies tensors, and packing reads real lengths beside invented data: take those apart.
         if operator.namespace == "c10d" or operator is aten._pack_padded_sequence.default:
             return self._within(operator.redispatch, _CPU, *args, **kwargs)
-        tensors = _tensors((*args, *kwargs.values()))
+        tensors = tensors_in((*args, *kwargs.values()))
         device = kwargs.get("device")
         is_meta = device.type == "meta" if device else any(tensor.is_meta for tensor in tensors)
         if is_meta or any(tensor.layout != torch.strided for tensor in tensors):
@@ -128,7 +119,7 @@ class ShapesMode(TorchDispatchMode):
 def _compute_or_invent(operator: Any, args: Args, kwargs: Kwargs, tensors: list[Any], read: list[Any]) -> Any:
     facts = _facts(operator)
     targets = [args[i] if i < len(args) else kwargs.get(name) for i, name in facts.written]
-    written = _tensors(targets)
+    written = tensors_in(targets)
     result, fresh = layouts.infer(operator, args, kwargs) if facts.makes_tensors else (None, ())
     if any(name in kwargs for _, name in facts.written) and any(tensor.numel() == 0 for tensor in written):
         for tensor, layout in zip(written, layouts.infer(operator, args, kwargs)[1], strict=False):
@@ -165,7 +156,7 @@ def _compute_or_invent(operator: Any, args: Args, kwargs: Kwargs, tensors: list[
 def _compute(operator: Any, args: Args, kwargs: Kwargs, written: list[Any], from_invented: bool) -> Any:
     result = operator(*args, **kwargs)
     if from_invented:
-        for tensor in (*written, *(_tensors([result]) if _facts(operator).makes_tensors else ())):
+        for tensor in (*written, *(tensors_in([result]) if _facts(operator).makes_tensors else ())):
             values.mark(tensor)
             if tensor.is_floating_point() and tensor.itemsize > 1:
                 tensor.nan_to_num_(1.0, 1.0, -1.0)  # an overflow would make GradScaler skip the step
@@ -194,7 +185,7 @@ def _read(operator: Any, args: Args, kwargs: Kwargs, read: list[Any]) -> Any:
 def _select(operator: Any, args: Args, kwargs: Kwargs, read: list[Any]) -> Any:
     """An operator whose result's shape may depend on values: on those of its masks, or else on all."""
     if operator is aten.index.Tensor:
-        deciding = [index for index in _tensors(args[1]) if index.dtype in (torch.bool, torch.uint8)]
+        deciding = [index for index in tensors_in(args[1]) if index.dtype in (torch.bool, torch.uint8)]
     elif operator is aten.masked_select.default:
         deciding = [args[1]]
     else:
