@@ -95,7 +95,9 @@ TEST_HELPERS := $(filter-out $(SKIPPED) $(wildcard tests/*/test_*.c),$(wildcard 
 export ASAN_OPTIONS := exitcode=70:allocator_may_return_null=1
 export UBSAN_OPTIONS := exitcode=70:print_stacktrace=1
 
-check: unit pytest lint
+# With the program built, the long jobs start first, and the short ones keep the cores busy until the end.
+check: $(SANITIZED)/dryepoch $(CUPTI_FOR_TESTS)
+	$(MAKE) pytest unit lint
 
 unit: $(UNIT_TESTS:%=%.run)
 
@@ -103,8 +105,23 @@ unit: $(UNIT_TESTS:%=%.run)
 $(SANITIZED)/%.run: $(SANITIZED)/%
 	if $< >$<.log 2>&1; then echo "$$(grep -F -e '[  PASSED  ]' -e '[  SKIPPED ]' $<.log) $*"; else cat $<.log; false; fi
 
-pytest: $(SANITIZED)/dryepoch
-	DRYEPOCH=$(abspath $<) python3 -m pytest $(ONLY)
+# One thread each, because the jobs already fill the cores.
+PYTEST := DRYEPOCH=$(abspath $(SANITIZED)/dryepoch) OMP_NUM_THREADS=1 python3 -m pytest
+# Files that take a minute or more run side by side, and `rest` is all the others. Files in one job share captures.
+# `ranks` is last, since its jobs of two processes would disturb the times that `recording` measures.
+PYTEST_JOBS := recording command rest ranks
+PYTEST_recording := tests/capture/test_recording.py tests/capture/test_scaling.py
+PYTEST_command := tests/capture/test_command.py
+PYTEST_ranks := tests/capture/test_ranks.py
+PYTEST_rest := $(addprefix --ignore=,$(foreach job,$(filter-out rest,$(PYTEST_JOBS)),$(PYTEST_$(job))))
+
+pytest: $(SANITIZED)/dryepoch $(CUPTI_FOR_TESTS) $(if $(ONLY),,$(PYTEST_JOBS:%=pytest-%))
+	$(if $(ONLY),$(PYTEST) $(ONLY))
+
+.PHONY: $(PYTEST_JOBS:%=pytest-%)
+$(PYTEST_JOBS:%=pytest-%): pytest-%: $(SANITIZED)/dryepoch $(CUPTI_FOR_TESTS)
+	log=$(SANITIZED)/$@.log; \
+		if $(PYTEST) $(PYTEST_$*) >$$log 2>&1; then echo "$@: $$(tail -n 1 $$log)"; else cat $$log; false; fi
 
 $(SANITIZED)/dryepoch: $(SOURCES:%.c=$(SANITIZED)/%.o)
 	$(CC) $(SANITIZE) $(LDFLAGS) -o $@ $^ $(LIBRARIES)

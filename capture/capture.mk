@@ -62,7 +62,7 @@ $(SANITIZED)/libdryepoch_cupti.so: $(BUILD)/libdryepoch_cupti.so
 	mkdir -p $(@D)
 	ln -sf ../$(@F) $@
 
-pytest: | $(if $(HAS_CUPTI),$(SANITIZED)/libdryepoch_cupti.so $(SANITIZED)/fake/libcupti.so.13)
+CUPTI_FOR_TESTS := $(if $(HAS_CUPTI),$(SANITIZED)/libdryepoch_cupti.so $(SANITIZED)/fake/libcupti.so.13)
 unit: $(if $(call selected,$(SKIPPED)),skip-cupti)
 
 skip-cupti:
