@@ -13,7 +13,7 @@ ifndef V
 endif
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all help demo test setup bench accuracy clean libraries check unit pytest lint format
+.PHONY: all help demo test setup bench accuracy papers clean libraries check unit pytest lint format
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 
 help:
@@ -26,6 +26,7 @@ help:
 	echo 'make format      rewrite C and Python files in the house format (ONLY=... likewise)'
 	echo 'make bench       speed and memory (REFERENCE=DIR adds real profiles)'
 	echo 'make accuracy    score against the measurements in REFERENCE=DIR'
+	echo 'make papers      run the reconstructions in scenarios/papers/, and print their tables'
 	echo 'make bundle      $(BUILD)/bundle/, which runs on machines with no compiler, libraries or network'
 	echo 'make gpu-check   record models on a GPU and check the recordings (DEVICE=cpu, OUT=folder)'
 	echo 'make setup       install everything, with PyTorch for recording traces'
@@ -46,8 +47,12 @@ setup:
 bench: $(BUILD)/dryepoch
 	scripts/bench --program $< $(if $(REFERENCE),--reference $(REFERENCE))
 
-accuracy: $(BUILD)/dryepoch
+accuracy: all
 	scripts/accuracy profiles --program $< --reference $(or $(REFERENCE),$(error name the measurements: REFERENCE=DIR))
+	scripts/accuracy allocator --program $< --reference $(REFERENCE)
+
+papers: $(BUILD)/dryepoch
+	scripts/paper dome --program $<
 
 clean:
 	rm -rf $(BUILD)
@@ -66,7 +71,7 @@ WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvl
 SOURCES := $(wildcard sim/*/*.c)
 PROGRAM_OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 
-all: $(BUILD)/dryepoch
+all: $(BUILD)/dryepoch $(BUILD)/replay-allocator
 
 libraries:
 	CC='$(CC)' scripts/setup check
@@ -74,6 +79,9 @@ libraries:
 $(BUILD)/dryepoch: $(PROGRAM_OBJECTS)
 	$(CC) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 	echo 'built $@'
+
+$(BUILD)/replay-allocator: scripts/replay_allocator.c $(filter-out $(BUILD)/sim/cli/%,$(PROGRAM_OBJECTS))
+	$(CC) $(LANGUAGE) $(WARNINGS) $(CPPFLAGS) $(CFLAGS) $(LDFLAGS) -o $@ $^ $(LIBRARIES)
 
 $(BUILD)/sim/%.o: sim/%.c | libraries
 	mkdir -p $(@D)
@@ -144,9 +152,9 @@ CLANG_FORMAT ?= $(or $(shell command -v clang-format-14),clang-format)
 CLANG_TIDY ?= $(or $(shell command -v clang-tidy-14),clang-tidy)
 # Some packages of clang-tidy come without stddef.h and its like; the compiler's own serve.
 TIDY_FLAGS = $(TEST_LANGUAGE) $(TEST_EXTRAS) -idirafter $(shell $(CC) -print-file-name=include)
-C_FILES := $(call selected,$(wildcard sim/*/*.[ch] capture/*/*.[ch] capture/*/*.cu tests/*/*.[ch]))
+C_FILES := $(call selected,$(wildcard sim/*/*.[ch] capture/*/*.[ch] capture/*/*.cu scripts/*.c tests/*/*.[ch]))
 LUA_FILES = $(call selected,$(shell find policies tests -name '*.lua'))
-PYTHON_FILES = $(call selected,$(shell find capture scripts tests -name '*.py') scripts/accuracy scripts/bench)
+PYTHON_FILES = $(call selected,$(shell find capture scripts tests -name '*.py') scripts/accuracy scripts/bench scripts/paper)
 PYTHON_SOURCES = $(filter-out tests/%,$(PYTHON_FILES))
 
 lint: $(patsubst %.c,$(BUILD)/tidy/%.ok,$(filter-out $(SKIPPED),$(filter %.c,$(C_FILES))))

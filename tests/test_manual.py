@@ -1,7 +1,9 @@
 """The manual says what the program does."""
 
 import json
+import os
 import re
+import subprocess
 
 import pytest
 
@@ -39,6 +41,27 @@ def test_the_summary_shown_is_the_programs(dryepoch, root):
         r"\$ dryepoch (.*?)\n(.*?)```", (root / "docs/results.md").read_text(), re.DOTALL
     ).groups()
     assert dryepoch(*command.split(), cwd=root).stdout == shown
+
+
+@pytest.mark.parametrize("page", ["docs/memory.md", "docs/policies.md"])
+def test_the_commands_shown_are_the_programs(program, root, tmp_path, page):
+    policy = re.search(r"```lua\n(.*?)```", (root / "docs/policies.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "cheapest.lua").write_text(policy)
+    for folder in "scenarios", "traces":
+        (tmp_path / folder).symlink_to(root / folder)
+    examples = re.findall(r"```text\n\$ (.*\n(?:> .*\n)*)([^`]*)```", (root / page).read_text())
+    assert examples
+    for command, shown in examples:
+        environment = os.environ | {"PATH": f"{program.parent}:{os.environ['PATH']}"}
+        script = command.replace("\n> ", "\n")
+        assert subprocess.check_output(script, shell=True, cwd=tmp_path, env=environment, text=True) == shown
+
+
+def test_every_method_and_hook_of_a_policy_is_described(root):
+    sources = "".join(path.read_text() for path in root.glob("sim/policy/memory_*.c"))
+    names = re.findall(r'\{"(\w+)", (?:device_|next_|LUA_T)|record_set_\w+\(lua, "(\w+)"|"((?:on|after)_\w+)"', sources)
+    assert len(names) > 40
+    assert {"".join(groups) for groups in names} - code_words(root / "docs/policies.md") == set()
 
 
 def test_the_examples_run(dryepoch, root, tmp_path):

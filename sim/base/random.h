@@ -12,6 +12,7 @@ typedef enum {
     PURPOSE_STRAGGLER_INTERVAL,
     PURPOSE_STRAGGLER_DURATION,
     PURPOSE_POLICY,
+    PURPOSE_STEP_ORDER,
 } Purpose;
 
 typedef struct {

@@ -6,12 +6,20 @@
 #include "cli/cli.h"
 
 static const struct option OPTIONS[] = {
-    {"json", no_argument, NULL, 'j'},           {"help", no_argument, NULL, 'h'},
-    {"output", required_argument, NULL, 'o'},   {"set", required_argument, NULL, 's'},
-    {"timeline", required_argument, NULL, 't'}, {"cluster", required_argument, NULL, 'c'},
-    {"batch", required_argument, NULL, 'b'},    {"mode", required_argument, NULL, 'm'},
-    {"warmup", required_argument, NULL, 'w'},   {"steps", required_argument, NULL, 'n'},
-    {"keep-running", no_argument, NULL, 'k'},   {NULL, 0, NULL, 0},
+    {"json", no_argument, NULL, 'j'},
+    {"help", no_argument, NULL, 'h'},
+    {"output", required_argument, NULL, 'o'},
+    {"set", required_argument, NULL, 's'},
+    {"timeline", required_argument, NULL, 't'},
+    {"cluster", required_argument, NULL, 'c'},
+    {"batch", required_argument, NULL, 'b'},
+    {"mode", required_argument, NULL, 'm'},
+    {"warmup", required_argument, NULL, 'w'},
+    {"steps", required_argument, NULL, 'n'},
+    {"keep-running", no_argument, NULL, 'k'},
+    {"max-batch", no_argument, NULL, 'B'},
+    {"max-slowdown", required_argument, NULL, 'S'},
+    {NULL, 0, NULL, 0},
 };
 
 static bool takes(const Command *command, int letter) {
@@ -33,9 +41,9 @@ static void store(Arena *arena, int letter, const char *value, Arguments *argume
     const struct {
         int letter;
         const char **value;
-    } singles[] = {{'o', &arguments->output}, {'t', &arguments->timeline}, {'c', &arguments->cluster},
-                   {'b', &arguments->batch},  {'m', &arguments->mode},     {'w', &arguments->warmup},
-                   {'n', &arguments->steps}};
+    } singles[] = {{'o', &arguments->output}, {'t', &arguments->timeline},    {'c', &arguments->cluster},
+                   {'b', &arguments->batch},  {'m', &arguments->mode},        {'w', &arguments->warmup},
+                   {'n', &arguments->steps},  {'S', &arguments->max_slowdown}};
     for (int32_t i = 0; i < LENGTH(singles); i++) {
         if (singles[i].letter == letter)
             *singles[i].value = value;
@@ -47,6 +55,7 @@ static void store(Arena *arena, int letter, const char *value, Arguments *argume
     arguments->json |= letter == 'j';
     arguments->help |= letter == 'h';
     arguments->keeps_running |= letter == 'k';
+    arguments->max_batch |= letter == 'B';
 }
 
 Status arguments_parse(Arena *arena, const Command *command, int count, char **words, Arguments *arguments,

@@ -6,8 +6,8 @@
 
 typedef struct {
     TextVec files, settings;
-    const char *output, *timeline, *cluster, *batch, *mode, *warmup, *steps;
-    bool json, help, keeps_running;
+    const char *output, *timeline, *cluster, *batch, *mode, *warmup, *steps, *max_slowdown;
+    bool json, help, keeps_running, max_batch;
 } Arguments;
 
 typedef struct {

@@ -24,8 +24,10 @@ static Status run(Arena *arena, const Arguments *arguments, Error *error) {
         json_add_text(arena, entry, "kind", request.kind);
         json_add_text(arena, entry, "name", names.items[i]);
         json_add_text(arena, entry, "help", policy_help(policy));
+        json_add(arena, entry, "clairvoyant", cJSON_CreateBool(policy_is_clairvoyant(policy)));
         json_add(arena, entry, "parameters", cJSON_Duplicate(policy_parameters(policy), true));
-        prose_add(&prose, "  %-12s%s\n", names.items[i], policy_help(policy));
+        prose_add(&prose, "  %-12s%s%s\n", names.items[i], policy_help(policy),
+                  policy_is_clairvoyant(policy) ? " (clairvoyant)" : "");
     }
     if (arguments->json)
         print_json(arena, json);

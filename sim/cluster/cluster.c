@@ -32,6 +32,7 @@ static void add_node(Building *building, const NodeSpec *node) {
     int32_t *uplinks = device->uplinks;
     device->gpu = node->gpu ? node->gpu : &IDEAL_GPU;
     device->host_speed = node->host_speed;
+    device->host_memory_bytes = node->host_memory_bytes;
     device->node = cluster->node_count++;
     uplinks[LINK_NIC] = add_link(building, LINK_NIC, device->node, node->nic);
     uplinks[LINK_GROUP] = uplinks[LINK_GROUP_HOST] = NONE;
@@ -65,6 +66,9 @@ static Status check_node(const NodeSpec *node, const RackSpec *racks, const Plac
     if (node->group && node->gpus % node->group->gpus != 0)
         return BAD_AT(place, error, "%d GPUs do not make groups of %d; change \"gpus\" or \"group.gpus\"", node->gpus,
                       node->group->gpus);
+    if (node->gpu && node->gpu->memory_bytes != UNLIMITED_BYTES && node->gpu->context_bytes >= node->gpu->memory_bytes)
+        return BAD_AT(place, error, "a context of %s leaves nothing of the GPU's %s; change \"context\" or \"memory\"",
+                      SHOW_BYTES(node->gpu->context_bytes), SHOW_BYTES(node->gpu->memory_bytes));
     if (node->pcie_only && (node->host_link || (node->group && node->group->host_link)))
         return BAD_AT(place, error, "with \"pcie_only\", host copies use \"link\"; remove \"host_link\"");
     if (racks && racks->oversubscription > 0 && !(node->nic && node->nic->bandwidth > 0))

@@ -15,12 +15,15 @@ typedef struct {
     int32_t count;
 } LinkSpec;
 
-typedef enum { ALLOCATOR_EXACT } AllocatorKind;
+typedef enum { ALLOCATOR_EXACT, ALLOCATOR_CACHING, ALLOCATOR_EXPANDABLE } AllocatorKind;
+
+extern const char *const ALLOCATOR_NAMES[];
 
 typedef struct {
     const char *name;
     double speed, overlap_slowdown;
     int64_t memory_bytes; // or UNLIMITED_BYTES
+    int64_t context_bytes;
     AllocatorKind allocator;
 } GpuSpec;
 
@@ -36,6 +39,7 @@ typedef struct {
     const GroupSpec *group;
     bool pcie_only;
     double host_speed;
+    int64_t host_memory_bytes; // or UNLIMITED_BYTES
 } NodeSpec;
 
 typedef struct {
@@ -73,6 +77,7 @@ typedef struct {
 typedef struct {
     const GpuSpec *gpu;
     double host_speed;
+    int64_t host_memory_bytes; // that its node's GPUs share for swapping, or UNLIMITED_BYTES
     int32_t node;
     int32_t uplinks[LINK_KIND_COUNT]; // the way up through each kind of link, or NONE
 } Device;
@@ -98,6 +103,11 @@ typedef struct {
 
 Route cluster_route(const Cluster *cluster, int32_t from, int32_t to);
 Route cluster_host_route(const Cluster *cluster, int32_t device, bool to_host);
+
+// What is left for tensors, or UNLIMITED_BYTES.
+static inline int64_t gpu_usable_bytes(const GpuSpec *gpu) {
+    return gpu->memory_bytes == UNLIMITED_BYTES ? UNLIMITED_BYTES : gpu->memory_bytes - gpu->context_bytes;
+}
 
 static inline const char *gpu_label(const GpuSpec *gpu) {
     return gpu->name ? gpu->name : "ideal";

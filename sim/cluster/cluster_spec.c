@@ -12,13 +12,14 @@ static const Field LINK_FIELDS[] = {
 };
 static const Schema LINK_SCHEMA = SCHEMA(LinkSpec, LINK_FIELDS);
 
-static const char *const ALLOCATOR_NAMES[] = {"exact", NULL};
+const char *const ALLOCATOR_NAMES[] = {"exact", "caching", "expandable", NULL};
 
 static const Field GPU_FIELDS[] = {
     {"name", MEMBER(GpuSpec, name), .help = "a label for results"},
     {"speed", MEMBER(GpuSpec, speed), .help = "the trace's device times are divided by it", .initial = 1, .low = 1e-6,
      .high = 1e9},
-    {"memory", MEMBER(GpuSpec, memory_bytes), UNIT_BYTES, "what tensors may take", .initial = -1, .low = 1},
+    {"memory", MEMBER(GpuSpec, memory_bytes), UNIT_BYTES, "all that it has", .initial = -1, .low = 1},
+    {"context", MEMBER(GpuSpec, context_bytes), UNIT_BYTES, "what the driver and libraries take of it"},
     {"allocator", MEMBER(GpuSpec, allocator), .help = "how memory is counted", .choices = ALLOCATOR_NAMES},
     {"overlap_slowdown", MEMBER(GpuSpec, overlap_slowdown), .help = "of computation while a collective runs",
      .initial = 1, .low = 1, .high = 100},
@@ -44,6 +45,8 @@ static const Field NODE_FIELDS[] = {
     {"pcie_only", MEMBER(NodeSpec, pcie_only), .help = "host copies share the links between GPUs"},
     {"host_speed", MEMBER(NodeSpec, host_speed), .help = "the trace's host times are divided by it", .initial = 1,
      .low = 1e-6, .high = 1e9},
+    {"host_memory", MEMBER(NodeSpec, host_memory_bytes), UNIT_BYTES, "what the node's GPUs may swap into",
+     .initial = -1},
 };
 static const Schema NODE_SCHEMA = SCHEMA(NodeSpec, NODE_FIELDS);
 

@@ -12,6 +12,7 @@ static void catch_up(const Engine *engine, DeviceRun *device) {
     while (part < PART_HOST && device->lanes_in_part[part] == 0)
         part++;
     device->step_parts_ns[part] += elapsed_ns;
+    device->idle_ns += part == PART_HOST ? elapsed_ns : 0;
     device->outcome->busy_ns += device->busy_lanes ? elapsed_ns : 0;
     device->accounted_ns = engine->now_ns;
 }
@@ -72,8 +73,12 @@ void account_close_step(Engine *engine) {
 
 void account_finish(Engine *engine) {
     Outcome *outcome = engine->outcome;
-    for (int32_t i = 0; i < engine->job->devices.count; i++)
-        catch_up(engine, &engine->devices[i]);
+    for (DeviceRun *device = engine->devices; device < engine->devices + engine->job->devices.count; device++) {
+        catch_up(engine, device);
+        outcome->last_work_ns = device->busy_lanes ? engine->now_ns : outcome->last_work_ns;
+        if (device->memory.allocator)
+            device->outcome->allocator_retries = allocator_usage(device->memory.allocator).retries;
+    }
     outcome->end_ns = engine->now_ns;
     outcome->first_work_ns = MIN(outcome->first_work_ns, outcome->last_work_ns);
 }

@@ -34,7 +34,7 @@ Status deadlock_explain(Engine *engine, Error *error) {
                 if (lane->state != STATES[pass])
                     continue;
                 if (lane->state == STATE_AWAITS_MEMORY)
-                    return memory_exhausted(engine, device, error);
+                    return shortage_report(engine, device, SHORTAGE_OPERATOR, error);
                 if (stuck == 0)
                     error_set(error, "deadlock at %s; make the ranks' collectives, sends and receives match in order:",
                               SHOW_NS(engine->now_ns));

@@ -29,12 +29,9 @@ static Status set_up(Engine *engine, Error *error) {
                                          .memory = {.capacity_bytes = capacity_bytes, .asking_op = ""}};
     }
     stragglers_start(engine);
-    const MemoryPolicy *policy = engine->policy;
     for (int32_t i = 0; i < job->devices.count; i++) {
         lanes_start(engine, &engine->devices[i]);
-        TRY(memory_start(engine, &engine->devices[i], error));
-        if (policy && policy->on_start)
-            TRY(policy->on_start(policy->context, engine, i, error));
+        TRY(residents_start(engine, &engine->devices[i], error));
     }
     return STATUS_OK;
 }
@@ -71,12 +68,17 @@ static Status run_events(Engine *engine, Error *error) {
         for (Timer *timer = NULL; (timer = events_take_due(&engine->events, engine->now_ns));)
             TRY(fire(engine, timer, error));
         TRY(lanes_run_ready(engine, error));
+        // A policy's last copies may still be under way.
+        if (engine->lanes_left == 0)
+            return STATUS_OK;
         if (has_due_timer(engine))
             continue;
         exchanges_share_links(engine);
         if (!events_has_activity(&engine->events))
             return deadlock_explain(engine, error);
         engine->now_ns = engine->events.heap.items[0].time_ns;
+        if (engine->setup->deadline_ns > 0 && engine->now_ns > engine->setup->deadline_ns)
+            return shortage_report(engine, engine->devices, SHORTAGE_DEADLINE, error);
         if (engine->now_ns >= HORIZON_NS)
             return FAIL(error, STATUS_BAD_INPUT,
                         "the run would last over 30 years; check the units of times, speeds and bandwidths");

@@ -10,29 +10,39 @@ typedef struct Engine Engine;
 // ---- Deciding ----
 
 typedef struct {
-    const char *name;
-    Phase phase;
-    int32_t layer, microbatch;
-    int64_t duration_ns; // as observed, with stragglers and jitter
+    const Task *task;
+    const Use *uses;
+    int32_t microbatch;
+    bool on_side_lane;
+    int64_t duration_ns;  // as observed, with stragglers and jitter
+    int64_t idle_ns;      // the device's wait for its host since the operator before
+    int64_t demand_bytes; // what was alive while it ran, wherever it was, and its workspace
 } OperatorFacts;
+
+// Of a swap: to the host's memory, and back.
+typedef enum { WAY_OUT, WAY_IN, WAY_COUNT } Way;
 
 // Any hook may be NULL. Hooks look and act through engine/memory_control.h; a failed status ends the run.
 typedef struct {
     void *context;
-    int64_t decision_cost_ns; // for each call of the last three hooks
-    // Once for each device, at time 0, with its resident tensors in memory.
+    int64_t decision_cost_ns; // for each call of a hook but the first
+    // Once for each device, at time 0, with its resident tensors in memory if they all fit.
     Status (*on_start)(void *context, Engine *engine, int32_t device, Error *error);
-    // The next task lacks `missing_bytes`, and there is a candidate. Called again for as long as it releases something.
+    // The next task lacks `missing_bytes`, and there is a victim. Called again for as long as it releases something.
     Status (*on_shortage)(void *context, Engine *engine, int32_t device, int64_t missing_bytes, Error *error);
     // After each of the program's operators, but not after a recomputation.
     Status (*after_operator)(void *context, Engine *engine, int32_t device, const OperatorFacts *op, Error *error);
-    // Steps count from 0.
-    Status (*on_step_end)(void *context, Engine *engine, int32_t device, int32_t step, Error *error);
+    // Steps count from 0. `lost_ns` is the step's PART_MEMORY.
+    Status (*on_step_end)(void *context, Engine *engine, int32_t device, int32_t step, int64_t lost_ns, Error *error);
+    Status (*after_copy)(void *context, Engine *engine, int32_t device, Way way, Error *error);
+    bool swaps;       // so it gets copy streams, and what can be swapped is a victim too
+    bool clairvoyant; // so it may ask for next uses
 } MemoryPolicy;
 
 // ---- Watching ----
 
-// A finished task. Those of one lane do not overlap.
+// A finished task. Those of one lane do not overlap. A swap's lane follows the program's, by its way, and its task has
+// the tensor's name.
 typedef struct {
     int32_t device, lane, step, microbatch;
     const Task *task;
@@ -41,7 +51,15 @@ typedef struct {
     bool recomputed;
 } Span;
 
-typedef enum { DECISION_DROP, DECISION_RECOMPUTE } DecisionKind;
+// Each is reported when it takes effect.
+typedef enum {
+    DECISION_DROP,
+    DECISION_RECOMPUTE,
+    DECISION_COPY,     // a copy to the host begins
+    DECISION_SWAP,     // the device's memory is freed, and the host has the tensor
+    DECISION_PREFETCH, // memory is taken for the way back
+    DECISION_RELOAD,   // the same, for a task that waits
+} DecisionKind;
 
 typedef struct {
     int64_t time_ns;
@@ -51,13 +69,13 @@ typedef struct {
     const char *op; // the operator that needed the room or the tensor
 } Decision;
 
-// Any callback may be NULL. Times never go back, except that an interval is reported when it ends. Strings and tasks
-// last as long as the job.
+// Any callback may be NULL. Times never go back, except that an interval is reported when it ends. Strings and
+// tensors last as long as the job.
 typedef struct {
     void *context;
     void (*on_span)(void *context, const Span *span);
     // After each change; there may be several at one instant.
-    void (*on_memory)(void *context, int32_t device, int64_t time_ns, int64_t allocated_bytes);
+    void (*on_memory)(void *context, int32_t device, int64_t time_ns, int64_t allocated_bytes, int64_t reserved_bytes);
     // Each of the traffic's links carried `bytes` × its weight, at a steady rate, in this interval (which may be
     // empty).
     void (*on_traffic)(void *context, const Traffic *traffic, int64_t from_ns, int64_t until_ns, double bytes);
@@ -71,7 +89,7 @@ typedef struct {
 // At each instant of a step a device is in exactly one of these: the first that applies.
 typedef enum {
     PART_COMPUTE,
-    PART_MEMORY,        // recomputing, or waiting for room
+    PART_MEMORY,        // recomputing, or waiting for room or a swap
     PART_COMMUNICATION, // a collective or a host copy is under way, and no computation hides it
     PART_PEERS,         // waiting for other devices, in a collective or at the step's end
     PART_HOST,          // idle until the host launches more
@@ -81,10 +99,12 @@ typedef enum {
 typedef struct {
     int64_t parts_ns[PART_COUNT]; // over all steps; they add up to the steps' time
     int64_t busy_ns;              // union of its streams' work, waiting inside collectives included
-    int64_t peak_bytes;
+    int64_t peak_bytes, peak_reserved_bytes, peak_host_bytes;
     int64_t peak_by_kind[TENSOR_KIND_COUNT], peak_workspace_bytes; // what the peak was made of
     int64_t capacity_bytes;                                        // or UNLIMITED_BYTES
-    int64_t drops, recomputations;
+    int64_t drops, recomputations, swaps, allocator_retries;
+    int64_t offloads;               // the swaps of what stays between steps
+    double copied_bytes[WAY_COUNT]; // by swapping
 } DeviceOutcome;
 
 typedef struct {
@@ -92,12 +112,33 @@ typedef struct {
     int64_t parts_ns[PART_COUNT]; // mean over the devices; they add up to the step's time
 } StepOutcome;
 
-// Why the job does not fit.
+typedef enum {
+    SHORTAGE_OPERATOR,
+    SHORTAGE_RESIDENT, // what stays between steps is too large by itself
+    SHORTAGE_THRASHING,
+    SHORTAGE_DEADLINE,
+} ShortageCause;
+
+// One tensor, or those of one kind and layer.
 typedef struct {
-    int32_t device;
+    const char *name; // of the largest
+    TensorKind kind;
+    int32_t layer, count;
+    int64_t bytes;
+} Holding;
+
+enum { MOST_HOLDINGS = 8 };
+
+// Why the job does not fit, and what was in the device's memory then.
+typedef struct {
+    ShortageCause cause;
+    int32_t device, step;
     const char *op;
     int64_t asked_bytes, free_bytes, capacity_bytes;
-    bool at_start; // the resident tensors alone are too large
+    int64_t allocated_bytes, reserved_bytes, largest_block_bytes; // the last is the allocator's largest free one
+    bool host_is_full;                                            // so something could not be swapped
+    int64_t live_by_kind[TENSOR_KIND_COUNT];
+    VEC(Holding) tensors, layers; // the largest of each, in order
 } Shortage;
 
 typedef struct {
@@ -117,6 +158,8 @@ typedef struct {
     const MemoryPolicy *memory_policy; // NULL for none
     const Observer *observers;
     int32_t observer_count;
+    int64_t deadline_ns;     // a run that gets past it does not fit; 0 for none
+    int32_t thrashing_ratio; // recomputations and copies for each operator that end a run; 0 for the usual
 } EngineSetup;
 
 // `outcome` is filled in `arena`, also as far as the run got when the job does not fit.

@@ -66,7 +66,8 @@ static void begin(Engine *engine, Exchange *exchange, const Traffic *traffic, in
             exchange->remaining_bytes = (double)bytes * traffic->volume;
     }
     for (LaneRun *lane = exchange->members; lane; lane = lane->next_member) {
-        account_lane(engine, lane, PART_COMMUNICATION, true);
+        // A swap costs time only through the task that waits for it.
+        account_lane(engine, lane, lane->kind == LANE_SWAP ? PART_HOST : PART_COMMUNICATION, true);
         count_collective(engine, lane, 1);
     }
     exchange->timer = (Timer){TIMER_EXCHANGE, 0, exchange};

@@ -26,10 +26,10 @@ void lane_pause_until(Engine *engine, LaneRun *lane, int64_t time_ns) {
 }
 
 // Moves on to the first call that has a task left for the lane.
-static void find_task(const Engine *engine, LaneRun *lane) {
+static void find_task(Engine *engine, LaneRun *lane) {
     const Program *program = lane->device->program;
     while (lane->round < engine->job->rounds) {
-        const Round *round = &program->rounds.items[lane->round % program->rounds.count];
+        const Round *round = job_round(engine->job, program, lane->round);
         lane->body = round->items[lane->call].body;
         lane->microbatch = round->items[lane->call].microbatch;
         if (lane->done < lane->body->tasks[lane->index].count)
@@ -40,6 +40,7 @@ static void find_task(const Engine *engine, LaneRun *lane) {
         lane->round += lane->call == 0;
     }
     lane->state = STATE_DONE;
+    engine->lanes_left--;
 }
 
 static bool is_met(const LaneRun *lane, const Wait *wait) {
@@ -119,7 +120,7 @@ static Status advance(Engine *engine, LaneRun *lane, Error *error) {
         lane->cleared = lane->cleared || clear(engine, lane);
         const Task *task = NULL;
         if (lane->cleared)
-            TRY(memory_prepare(engine, lane, &task, error));
+            TRY(room_prepare(engine, lane, &task, error));
         if (task)
             TRY(task_start(engine, lane, task, error));
     }
@@ -130,7 +131,7 @@ Status lanes_run_ready(Engine *engine, Error *error) {
     while (engine->first_ready) {
         LaneRun *lane = engine->first_ready;
         engine->first_ready = lane->next_ready;
-        TRY(advance(engine, lane, error));
+        TRY(lane->kind == LANE_SWAP ? copy_advance(engine, lane, error) : advance(engine, lane, error));
         lane->queued = false;
     }
     return STATUS_OK;
@@ -147,6 +148,7 @@ static int32_t longest_call(const Program *program, int32_t lane) {
 
 void lanes_start(Engine *engine, DeviceRun *device) {
     const Program *program = device->program;
+    engine->lanes_left += program->lanes.count;
     for (int32_t i = 0; i < program->lanes.count; i++) {
         LaneRun *lane = &device->lanes[i];
         *lane = (LaneRun){

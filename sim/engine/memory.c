@@ -1,116 +1,143 @@
-// Device memory as an exact byte count. A task takes its outputs and workspace when it starts, and gives back its
-// workspace and the tensors that it was the last to need when it ends.
-#include <string.h>
-
+// The lives of a device's tensors. A task takes its outputs and workspace when it starts, and gives back its workspace
+// and the tensors that it was the last to need when it ends.
 #include "engine/memory_control.h"
 #include "engine/state.h"
 
-static void count_bytes(DeviceRun *device, int32_t tensor, int sign) {
-    const ProgramTensor *described = &device->program->tensors.items[tensor];
-    device->memory.allocated_bytes += sign * described->bytes;
-    device->memory.bytes_by_kind[described->kind] += sign * described->bytes;
+void memory_start(Engine *engine, DeviceRun *device) {
+    Memory *memory = &device->memory;
+    const MemoryPolicy *policy = engine->policy;
+    int32_t count = device->program->tensors.count;
+    AllocatorKind allocator = device->hardware->gpu->allocator;
+    if (allocator != ALLOCATOR_EXACT)
+        memory->allocator = allocator_new(engine->arena, allocator == ALLOCATOR_EXPANDABLE, memory->capacity_bytes);
+    memory->tensors = ARENA_NEW(engine->arena, TensorRun, count);
+    for (int32_t i = 0; i < count; i++)
+        memory->tensors[i].value = memory->tensors[i].wanted = memory->tensors[i].block = NONE;
+    memory->may_wait = device->program->side_lanes_use_memory || (policy && policy->swaps);
+    if (!policy)
+        return;
+    memory->in_memory = ARENA_NEW(engine->arena, uint64_t, count / 64 + 1);
+    memory->eligible = ARENA_NEW(engine->arena, uint64_t, count / 64 + 1);
+    for (int32_t i = 0; i < count; i++) {
+        const ProgramTensor *tensor = device_tensor(device, i);
+        bits_set(memory->eligible, i,
+                 tensor->bytes > 0 && tensor->created && (policy->swaps || tensor->kind == TENSOR_ACTIVATION));
+    }
+    memory->ancestry = ancestry_new(engine->arena, count);
+    if (policy->swaps)
+        swap_start(engine, device);
+    if (policy->clairvoyant)
+        memory->foresight = foresight_new(engine->arena, device->program);
 }
 
-void memory_set_resident(Engine *engine, DeviceRun *device, int32_t tensor, bool resident) {
+// ---- Pieces ----
+
+static void count_piece(Memory *memory, Piece piece, int sign) {
+    memory->allocated_bytes += sign * piece.bytes;
+    memory->bytes_by_kind[piece.kind] += sign * piece.bytes;
+}
+
+void memory_free_piece(DeviceRun *device, Piece piece) {
+    count_piece(&device->memory, piece, -1);
+    if (piece.block != NONE)
+        allocator_give_back(device->memory.allocator, piece.block);
+}
+
+static Piece piece_of(const DeviceRun *device, int32_t tensor, int32_t block) {
+    const ProgramTensor *described = device_tensor(device, tensor);
+    return (Piece){block == NONE ? described->bytes : allocator_block_bytes(device->memory.allocator, block), block,
+                   (int32_t)described->kind};
+}
+
+static void set_resident(DeviceRun *device, int32_t tensor, bool resident) {
     Memory *memory = &device->memory;
-    TensorRun *run = &memory->tensors[tensor];
-    if (run->resident == resident)
+    if (memory->swapping) {
+        copy_dequeue(device, tensor);
+        swap_tally(device, tensor, -1);
+    }
+    memory->tensors[tensor].resident = resident;
+    if (memory->in_memory)
+        bits_set(memory->in_memory, tensor, resident);
+    if (memory->swapping)
+        swap_tally(device, tensor, 1);
+}
+
+void memory_place(DeviceRun *device, int32_t tensor, Piece piece) {
+    piece.kind = (int32_t)device_tensor(device, tensor)->kind;
+    count_piece(&device->memory, piece, 1);
+    device->memory.tensors[tensor].block = piece.block;
+    set_resident(device, tensor, true);
+}
+
+bool memory_try_place(DeviceRun *device, int32_t tensor) {
+    const Memory *memory = &device->memory;
+    int64_t bytes = device_tensor(device, tensor)->bytes;
+    if (memory->capacity_bytes != UNLIMITED_BYTES && memory->allocated_bytes + bytes > memory->capacity_bytes)
+        return false;
+    bool needs_block = memory->allocator && bytes > 0;
+    int32_t block = needs_block ? allocator_take(memory->allocator, bytes, 0) : NONE;
+    if (needs_block && block == NONE)
+        return false;
+    memory_place(device, tensor, piece_of(device, tensor, block));
+    return true;
+}
+
+void memory_vacate(DeviceRun *device, int32_t tensor) {
+    Memory *memory = &device->memory;
+    if (!memory->tensors[tensor].resident)
         return;
-    run->resident = resident;
-    count_bytes(device, tensor, resident ? 1 : -1);
-    if (engine->policy && device->program->tensors.items[tensor].bytes > 0)
-        memory->in_memory[tensor / 64] ^= UINT64_C(1) << (unsigned)(tensor % 64);
+    Piece piece = piece_of(device, tensor, memory->tensors[tensor].block);
+    set_resident(device, tensor, false);
+    CopyStream *stream = memory->swapping ? copy_under_way(device, tensor) : NULL;
+    if (stream)
+        stream->tensor = NONE;
+    // A copy out that nobody wants may go on reading anything. One that writes keeps the block until it ends.
+    if (stream && stream->task.kind == TASK_COPY_IN)
+        stream->orphan = piece;
+    else
+        memory_free_piece(device, piece);
+}
+
+void memory_discard(Engine *engine, DeviceRun *device, int32_t tensor) {
+    if (device->memory.swapping)
+        swap_forget(engine, device, tensor);
+    memory_vacate(device, tensor);
+    if (device->memory.tensors[tensor].value != NONE && device->memory.ancestry)
+        ancestry_lose(device, tensor);
+}
+
+// ---- Telling ----
+
+int64_t memory_reserved_bytes(const Memory *memory) {
+    return memory->allocator ? allocator_usage(memory->allocator).reserved_bytes : memory->allocated_bytes;
 }
 
 void memory_report(Engine *engine, DeviceRun *device) {
     Memory *memory = &device->memory;
     DeviceOutcome *outcome = device->outcome;
-    if (memory->allocated_bytes == memory->reported_bytes)
+    int64_t reserved_bytes = memory_reserved_bytes(memory);
+    if (memory->allocated_bytes < memory->reported_bytes && memory->short_lanes > 0)
+        lanes_wake_all(engine, device, STATE_AWAITS_MEMORY);
+    if (memory->swapping)
+        copy_wake(engine, device, WAY_IN);
+    if (memory->allocated_bytes == memory->reported_bytes && reserved_bytes == memory->reported_reserved_bytes)
         return;
     if (memory->allocated_bytes > outcome->peak_bytes) {
         outcome->peak_bytes = memory->allocated_bytes;
-        outcome->peak_workspace_bytes = memory->workspace_bytes;
+        outcome->peak_workspace_bytes = memory->bytes_by_kind[KIND_WORKSPACE];
         memcpy(outcome->peak_by_kind, memory->bytes_by_kind, sizeof outcome->peak_by_kind);
     }
-    if (memory->allocated_bytes < memory->reported_bytes && device->program->side_lanes_use_memory)
-        lanes_wake_all(engine, device, STATE_AWAITS_MEMORY);
+    outcome->peak_reserved_bytes = MAX(outcome->peak_reserved_bytes, reserved_bytes);
     memory->reported_bytes = memory->allocated_bytes;
-    OBSERVE(engine, on_memory, device->index, engine->now_ns, memory->allocated_bytes);
+    memory->reported_reserved_bytes = reserved_bytes;
+    OBSERVE(engine, on_memory, device->index, engine->now_ns, memory->allocated_bytes, reserved_bytes);
 }
 
-static int64_t missing_bytes(const Memory *memory, int64_t asked_bytes) {
-    return memory->capacity_bytes == UNLIMITED_BYTES ? 0
-                                                     : memory->allocated_bytes + asked_bytes - memory->capacity_bytes;
-}
-
-Shortage memory_shortage(const DeviceRun *device, const char *op, int64_t asked_bytes) {
-    const Memory *memory = &device->memory;
-    return (Shortage){.device = device->index,
-                      .op = op,
-                      .asked_bytes = asked_bytes,
-                      .free_bytes = memory->capacity_bytes - memory->allocated_bytes,
-                      .capacity_bytes = memory->capacity_bytes};
-}
-
-Status memory_exhausted(Engine *engine, const DeviceRun *device, Error *error) {
-    const Shortage *shortage = &device->memory.shortage;
-    engine->outcome->shortage = *shortage;
-    return FAIL(error, STATUS_DOES_NOT_FIT, "out of memory on device %d: %.200s needs %s, and %s of %s are free",
-                device->index, shortage->op, SHOW_BYTES(shortage->asked_bytes), SHOW_BYTES(shortage->free_bytes),
-                SHOW_BYTES(shortage->capacity_bytes));
-}
-
-Status memory_start(Engine *engine, DeviceRun *device, Error *error) {
-    Memory *memory = &device->memory;
-    const Program *program = device->program;
-    memory->tensors = ARENA_NEW(engine->arena, TensorRun, program->tensors.count);
-    if (engine->policy)
-        memory->in_memory = ARENA_NEW(engine->arena, uint64_t, program->tensors.count / 64 + 1);
-    int64_t resident_bytes = 0;
-    for (int32_t i = 0; i < program->tensors.count; i++) {
-        memory->tensors[i].value = memory->tensors[i].wanted = NONE;
-        resident_bytes += program->tensors.items[i].resident ? program->tensors.items[i].bytes : 0;
-    }
-    if (missing_bytes(memory, resident_bytes) > 0) {
-        memory->shortage = memory_shortage(device, "what stays in memory between steps", resident_bytes);
-        memory->shortage.at_start = true;
-        return memory_exhausted(engine, device, error);
-    }
-    for (int32_t i = 0; i < program->tensors.count; i++) {
-        memory->tensors[i].lives = program->tensors.items[i].resident;
-        memory_set_resident(engine, device, i, program->tensors.items[i].resident);
-    }
-    memory_report(engine, device);
-    return STATUS_OK;
-}
-
-// Gradients are summed over microbatches in place. A recomputation needs room for every output, even one that it throws
-// away.
-static int64_t asked_bytes(const LaneRun *lane, const Task *task) {
-    const DeviceRun *device = lane->device;
-    int64_t bytes = task->workspace_bytes;
-    for (int32_t i = 0; i < task->use_count; i++) {
-        const Use *use = &lane->body->uses.items[task->first_use + i];
-        bool is_in_place = !lane->recomputing && use->accumulates && device->memory.tensors[use->tensor].resident;
-        if (use->mode == USE_CREATE && !is_in_place)
-            bytes += device->program->tensors.items[use->tensor].bytes;
-    }
-    return bytes;
-}
-
-static Status make_room(Engine *engine, DeviceRun *device, int64_t bytes, Error *error) {
-    Memory *memory = &device->memory;
-    const MemoryPolicy *policy = engine->policy;
-    recompute_release_revived(engine, device);
-    while (policy->on_shortage && missing_bytes(memory, bytes) > 0 &&
-           memory_next_candidate(engine, device->index, NONE) != NONE) {
-        int64_t before_bytes = memory->allocated_bytes;
-        memory_charge_decision(engine, device);
-        TRY(policy->on_shortage(policy->context, engine, device->index, missing_bytes(memory, bytes), error));
-        if (memory->allocated_bytes == before_bytes)
-            break;
-    }
-    return STATUS_OK;
+void memory_tell(Engine *engine, const DeviceRun *device, DecisionKind kind, int32_t tensor) {
+    Decision decision = {
+        engine->now_ns,          device->index, engine_step(engine), kind, device_tensor(device, tensor),
+        device->memory.asking_op};
+    OBSERVE(engine, on_decision, &decision);
 }
 
 void memory_charge_decision(Engine *engine, DeviceRun *device) {
@@ -118,72 +145,81 @@ void memory_charge_decision(Engine *engine, DeviceRun *device) {
     device->owed_ns = time_after(device->owed_ns, (double)engine->policy->decision_cost_ns);
 }
 
-static void allocate(Engine *engine, LaneRun *lane, const Task *task, int64_t bytes) {
+// ---- A task's start ----
+
+void memory_lock_uses(const LaneRun *lane, const Task *task, int32_t change) {
     DeviceRun *device = lane->device;
-    Memory *memory = &device->memory;
-    int64_t before_bytes = memory->allocated_bytes;
     for (int32_t i = 0; i < task->use_count; i++) {
-        const Use *use = &lane->body->uses.items[task->first_use + i];
-        if (use->mode != USE_CREATE || (lane->recomputing && !recompute_revive(engine, lane, use)))
-            continue;
-        TensorRun *run = &memory->tensors[use->tensor];
-        if (!lane->recomputing) {
-            run->lives = use->accumulates ? 1 : run->lives + 1;
-            if (run->lives > 1)
-                count_bytes(device, use->tensor, 1);
-        }
-        memory_set_resident(engine, device, use->tensor, true);
-        run->value = use->makes;
+        const Use *use = lane_use(lane, task, i);
+        device->memory.tensors[use->tensor].locks += use_touches(use) ? change : 0;
     }
-    lane->scratch_bytes = bytes - (memory->allocated_bytes - before_bytes);
-    memory->allocated_bytes += lane->scratch_bytes;
-    memory->workspace_bytes += lane->scratch_bytes;
+}
+
+// Returns whether the output stays. A recomputation throws away those that are there already, or of no use.
+static bool keep_output(Engine *engine, LaneRun *lane, const Claim *claim) {
+    DeviceRun *device = lane->device;
+    int32_t tensor = claim->use->tensor;
+    TensorRun *run = &device->memory.tensors[tensor];
+    if (lane->recomputing && !recompute_revive(engine, lane, claim->use))
+        return false;
+    run->value = claim->use->makes;
+    if (lane->recomputing && run->resident)
+        return false;
+    if (lane->recomputing) {
+        ancestry_regain(engine, device, tensor);
+    } else {
+        device->memory.live_bytes += device_tensor(device, tensor)->bytes;
+        if (run->lives++ > 0)
+            VEC_PUSH(engine->arena, device->memory.elders, (Elder){tensor, piece_of(device, tensor, run->block)});
+    }
+    memory_place(device, tensor, claim->piece);
+    return true;
+}
+
+void memory_begin(Engine *engine, LaneRun *lane, const Task *task) {
+    DeviceRun *device = lane->device;
+    for (int32_t i = 0; device->memory.swapping && i < task->use_count; i++) {
+        const Use *use = lane_use(lane, task, i);
+        if (lane->recomputing ? use->mode == USE_WRITE && use->tensor == VEC_LAST(device->memory.frames).target
+                              : use_touches(use) && use->mode != USE_READ)
+            swap_forget(engine, device, use->tensor);
+    }
+    int32_t scratch = 0;
+    for (int32_t i = 0; i < lane->claims.count; i++) {
+        Claim claim = lane->claims.items[i];
+        if (claim.use && keep_output(engine, lane, &claim))
+            continue;
+        count_piece(&device->memory, claim.piece, 1);
+        lane->claims.items[scratch++] = claim;
+    }
+    lane->claims.count = scratch;
+    lane->demand_bytes = device->memory.live_bytes + task->workspace_bytes;
     memory_report(engine, device);
 }
 
-Status memory_prepare(Engine *engine, LaneRun *lane, const Task **task, Error *error) {
-    DeviceRun *device = lane->device;
-    const Task *own = lane_next_task(lane);
-    const Task *next = own;
-    bool has_decisions = engine->policy && lane->index == COMPUTE_LANE;
-    if (has_decisions)
-        TRY(recompute_choose(engine, lane, &next, error));
-    int64_t bytes = asked_bytes(lane, next);
-    device->memory.asking_op = own->name;
-    if (engine->policy && missing_bytes(&device->memory, bytes) > 0)
-        TRY(make_room(engine, device, bytes, error));
-    if (missing_bytes(&device->memory, bytes) > 0) {
-        device->memory.shortage = memory_shortage(device, next->name, bytes);
-        if (!device->program->side_lanes_use_memory)
-            return memory_exhausted(engine, device, error);
-        lane->state = STATE_AWAITS_MEMORY;
-        account_lane(engine, lane, PART_MEMORY, false);
-        return STATUS_OK;
-    }
-    account_lane(engine, lane, PART_HOST, false);
-    // Decisions are paid for inside a step, or its time would leave them out.
-    if (has_decisions && device->owed_ns > 0 && !(next->flags & TASK_OPENS_STEP)) {
-        lane_pause_until(engine, lane, time_after(engine->now_ns, (double)device->owed_ns));
-        device->owed_ns = 0;
-        return STATUS_OK;
-    }
-    if (lane->recomputing)
-        recompute_start(engine, lane);
-    allocate(engine, lane, next, bytes);
-    *task = next;
-    return STATUS_OK;
+// ---- A task's end ----
+
+static void free_elder(DeviceRun *device, int32_t tensor) {
+    Elder *elder = device->memory.elders.items;
+    while (elder->tensor != tensor)
+        elder++;
+    memory_free_piece(device, elder->piece);
+    const Elder *end = device->memory.elders.items + --device->memory.elders.count;
+    memmove(elder, elder + 1, (size_t)(end - elder) * sizeof *elder);
 }
 
-static void end_life(Engine *engine, DeviceRun *device, int32_t tensor) {
+void memory_end_life(Engine *engine, DeviceRun *device, int32_t tensor) {
     TensorRun *run = &device->memory.tensors[tensor];
-    if (run->lives > 1) {
-        run->lives--;
-        count_bytes(device, tensor, -1);
+    if (run->lives == 0)
+        return;
+    device->memory.live_bytes -= device_tensor(device, tensor)->bytes;
+    if (--run->lives > 0) {
+        free_elder(device, tensor);
         return;
     }
-    run->lives = 0;
     run->wanted = NONE;
-    memory_set_resident(engine, device, tensor, false);
+    run->held = run->expired = false;
+    memory_discard(engine, device, tensor);
 }
 
 // Lanes may be in different microbatches, so releases are counted for each call.
@@ -198,31 +234,45 @@ static bool is_last_release(Engine *engine, const LaneRun *lane, const Use *use)
     return count == use->holders;
 }
 
-static void finish_use(Engine *engine, const LaneRun *lane, const Use *use) {
+static void note_use(const Engine *engine, const LaneRun *lane, const Use *use) {
     TensorRun *run = &lane->device->memory.tensors[use->tensor];
-    if (use->mode <= USE_WRITE)
+    if (use_touches(use))
         run->last_used_ns = engine->now_ns;
-    if (lane->recomputing)
-        return;
-    if (use->mode == USE_CREATE || use->mode == USE_WRITE) {
+    if (!lane->recomputing && (use->mode == USE_CREATE || use->mode == USE_WRITE)) {
         run->value = run->wanted = use->makes;
+        run->requested_ns = engine->now_ns;
         run->cost_ns = (use->mode == USE_WRITE ? run->cost_ns : 0) + engine->now_ns - lane->start_ns;
     }
-    if (use->mode == USE_SWEEP || is_last_release(engine, lane, use))
-        end_life(engine, lane->device, use->tensor);
+}
+
+static void release_use(Engine *engine, const LaneRun *lane, const Use *use) {
+    TensorRun *run = &lane->device->memory.tensors[use->tensor];
+    if (use->mode != USE_SWEEP && !is_last_release(engine, lane, use))
+        return;
+    run->expired = run->held && use->mode != USE_SWEEP;
+    if (!run->expired)
+        memory_end_life(engine, lane->device, use->tensor);
 }
 
 void memory_finish(Engine *engine, LaneRun *lane) {
     DeviceRun *device = lane->device;
     const Task *task = lane->task;
-    device->memory.allocated_bytes -= lane->scratch_bytes;
-    device->memory.workspace_bytes -= lane->scratch_bytes;
-    for (int32_t i = 0; i < task->use_count; i++)
-        finish_use(engine, lane, &lane->body->uses.items[task->first_use + i]);
-    if (engine->policy && lane->index == COMPUTE_LANE)
+    bool has_decisions = engine->policy && lane->index == COMPUTE_LANE;
+    for (int32_t i = 0; i < lane->claims.count; i++)
+        memory_free_piece(device, lane->claims.items[i].piece);
+    for (int32_t i = 0; engine->policy && i < task->use_count; i++)
+        note_use(engine, lane, lane_use(lane, task, i));
+    if (has_decisions && !lane->recomputing)
+        ancestry_add_task(engine, lane);
+    for (int32_t i = 0; !lane->recomputing && i < task->use_count; i++)
+        release_use(engine, lane, lane_use(lane, task, i));
+    if (has_decisions)
         recompute_finish(engine, lane);
-    // What the task was using may now be dropped for a lane that waits.
-    if (engine->policy && task->use_count > 0 && device->program->side_lanes_use_memory)
+    if (lane->has_locks)
+        memory_lock_uses(lane, task, -1);
+    lane->has_locks = false;
+    // What the task was using may now be released for a lane that waits.
+    if (engine->policy && task->use_count > 0 && device->memory.short_lanes > 0)
         lanes_wake_all(engine, device, STATE_AWAITS_MEMORY);
     memory_report(engine, device);
 }

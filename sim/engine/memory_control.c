@@ -2,75 +2,80 @@
 
 #include "engine/state.h"
 
-int64_t engine_now_ns(const Engine *engine) {
-    return engine->now_ns;
-}
-
-int32_t engine_step(const Engine *engine) {
-    return engine->outcome->steps.count;
-}
-
-int64_t memory_allocated_bytes(const Engine *engine, int32_t device) {
-    return engine->devices[device].memory.allocated_bytes;
-}
-
-int64_t memory_capacity_bytes(const Engine *engine, int32_t device) {
-    return engine->devices[device].memory.capacity_bytes;
-}
-
-int32_t memory_tensor_count(const Engine *engine, int32_t device) {
-    return engine->devices[device].program->tensors.count;
-}
-
-// NULL for a candidate.
-static const char *obstacle(const DeviceRun *device, int32_t tensor) {
-    const TensorRun *run = &device->memory.tensors[tensor];
-    const LaneRun *lane = &device->lanes[COMPUTE_LANE];
-    if (!run->resident || run->lives == 0)
-        return "it is not in memory";
-    if (device->program->tensors.items[tensor].bytes == 0)
-        return "it has no bytes";
-    if (run->value == NONE)
-        return "it cannot be recomputed";
-    if (run->locks > 0)
-        return "an operator is using it";
-    if (lane->done >= lane->body->values.items[run->value].droppable_before)
-        return "what it was made from is gone or overwritten";
-    return NULL;
-}
-
-TensorFacts memory_tensor_facts(const Engine *engine, int32_t device, int32_t tensor) {
-    const DeviceRun *owner = &engine->devices[device];
-    const TensorRun *run = &owner->memory.tensors[tensor];
-    return (TensorFacts){&owner->program->tensors.items[tensor], run->resident, obstacle(owner, tensor) == NULL,
-                         run->last_used_ns, run->cost_ns};
-}
-
-int32_t memory_next_candidate(const Engine *engine, int32_t device, int32_t after) {
-    const DeviceRun *owner = &engine->devices[device];
-    for (int32_t tensor = after + 1; tensor < owner->program->tensors.count; tensor++) {
-        uint64_t bits = owner->memory.in_memory[tensor / 64] >> (unsigned)(tensor % 64);
-        tensor += bits ? __builtin_ctzll(bits) : 63 - tensor % 64;
-        if (bits && !obstacle(owner, tensor))
-            return tensor;
-    }
-    return NONE;
+static Status refuse(const DeviceRun *device, const char *action, int32_t tensor, const char *reason,
+                     const char *remedy, Error *error) {
+    return FAIL(error, STATUS_FAILED, "cannot %s \"%.80s\": %s; %s", action, device_tensor(device, tensor)->name,
+                reason, remedy);
 }
 
 Status memory_drop(Engine *engine, int32_t device, int32_t tensor, Error *error) {
     DeviceRun *owner = &engine->devices[device];
-    if (tensor < 0 || tensor >= owner->program->tensors.count)
-        return FAIL(error, STATUS_FAILED, "there is no tensor %d; drop one of the candidates", tensor);
-    const ProgramTensor *described = &owner->program->tensors.items[tensor];
-    const char *reason = obstacle(owner, tensor);
-    if (reason)
-        return FAIL(error, STATUS_FAILED, "cannot drop \"%.80s\": %s; drop one of the candidates", described->name,
-                    reason);
-    Decision decision = {engine->now_ns, device,    engine_step(engine),
-                         DECISION_DROP,  described, owner->memory.asking_op};
-    OBSERVE(engine, on_decision, &decision);
+    const char *obstacle = memory_drop_obstacle(engine, device, tensor);
+    if (obstacle)
+        return refuse(owner, "drop", tensor, obstacle, "drop one of the candidates", error);
+    memory_tell(engine, owner, DECISION_DROP, tensor);
     owner->outcome->drops++;
-    memory_set_resident(engine, owner, tensor, false);
+    if (owner->memory.tensors[tensor].expired)
+        memory_end_life(engine, owner, tensor);
+    else
+        memory_discard(engine, owner, tensor);
     memory_report(engine, owner);
     return STATUS_OK;
+}
+
+Status memory_hold(Engine *engine, int32_t device, int32_t tensor, bool holds, Error *error) {
+    DeviceRun *owner = &engine->devices[device];
+    TensorRun *run = &owner->memory.tensors[tensor];
+    if (!holds && run->expired && run->locks > 0)
+        return refuse(owner, "let go of", tensor, "a recomputation is using it", "do so in after_operator", error);
+    run->held = holds && run->lives > 0 && (run->held || run->value != NONE);
+    owner->memory.has_holds |= run->held;
+    if (!holds && run->expired) {
+        memory_end_life(engine, owner, tensor);
+        memory_report(engine, owner);
+    }
+    return STATUS_OK;
+}
+
+static Status check_swappable(Engine *engine, int32_t device, const char *action, int32_t tensor, Error *error) {
+    const char *obstacle = memory_swap_obstacle(engine, device, tensor);
+    return obstacle
+               ? refuse(&engine->devices[device], action, tensor, obstacle, "take a victim whose wait is finite", error)
+               : STATUS_OK;
+}
+
+Status memory_swap(Engine *engine, int32_t device, int32_t tensor, Error *error) {
+    TRY(check_swappable(engine, device, "swap", tensor, error));
+    swap_copy_out(engine, &engine->devices[device], tensor, true);
+    return STATUS_OK;
+}
+
+Status memory_copy(Engine *engine, int32_t device, int32_t tensor, bool *is_taken, Error *error) {
+    DeviceRun *owner = &engine->devices[device];
+    bool is_copied = owner->memory.swapping->tensors[tensor].host != HOST_NONE;
+    *is_taken = is_copied || swap_host_has_room(owner, device_tensor(owner, tensor)->bytes, false);
+    if (!*is_taken)
+        return STATUS_OK;
+    TRY(check_swappable(engine, device, "copy", tensor, error));
+    if (!is_copied)
+        swap_copy_out(engine, owner, tensor, false);
+    return STATUS_OK;
+}
+
+Status memory_prefetch(Engine *engine, int32_t device, int32_t tensor, Error *error) {
+    DeviceRun *owner = &engine->devices[device];
+    if (!swap_is_out(owner, tensor))
+        return refuse(owner, "prefetch", tensor, "it is not on the host alone", "take one that is swapped", error);
+    if (!owner->memory.swapping->tensors[tensor].queue)
+        copy_enqueue(engine, owner, tensor, WAY_IN, false);
+    return STATUS_OK;
+}
+
+void memory_offload(Engine *engine, int32_t device, TensorKind kind) {
+    DeviceRun *owner = &engine->devices[device];
+    owner->memory.swapping->offloaded_kinds |= 1U << kind;
+    for (int32_t i = 0; i < owner->program->tensors.count; i++) {
+        if (swap_is_allowed(owner, i))
+            bits_set(owner->memory.eligible, i, true);
+    }
 }

@@ -3,13 +3,12 @@
 
 #include "engine/engine.h"
 #include "engine/events.h"
+#include "engine/memory.h"
 #include "engine/network.h"
 
 // No run reaches this time, 31 years, and no sum of two times below it overflows.
 #define HORIZON_NS INT64_C(1000000000000000000)
 
-typedef struct DeviceRun DeviceRun;
-typedef struct LaneRun LaneRun;
 typedef struct Spell Spell;
 
 // A copy, a collective or a barrier: the lanes that have arrived end it together.
@@ -47,12 +46,14 @@ struct LaneRun {
     // Before the next task:
     int32_t waits_met;
     bool cleared; // only memory can still hold it up
+    bool is_short, has_locks;
     int64_t earliest_ns;
     int64_t *ends_ns; // of this call's tasks, if the program has lags
     // The task under way:
     const Task *task;
     bool recomputing;
-    int64_t start_ns, updated_ns, scratch_bytes;
+    int64_t start_ns, updated_ns, demand_bytes;
+    VEC(Claim) claims; // once it has started, only what goes again at its end
     double remaining_ns, rate;
     Part part; // PART_HOST when it adds nothing
     bool busy, queued;
@@ -61,34 +62,16 @@ struct LaneRun {
     LaneRun *waiters, *next_waiter, *next_member, *next_ready;
 };
 
-typedef struct {
-    int32_t lives;  // above 0 while the program needs it; above 1 while side lanes hold earlier microbatches' too
-    int32_t locks;  // by the running task and by those on the recomputation stack
-    int32_t value;  // what its memory holds
-    int32_t wanted; // what the program last made of it
-    bool resident;
-    int64_t last_used_ns, cost_ns;
-} TensorRun;
-
-// A task that waits for its inputs to be recomputed. The lowest frame is the program's own task.
-typedef struct {
-    const Task *task;
-    int32_t next_use;
-    int32_t target; // the tensor that it is run again for
-} Frame;
-
-typedef struct {
-    int64_t capacity_bytes, allocated_bytes, workspace_bytes, reported_bytes;
-    int64_t bytes_by_kind[TENSOR_KIND_COUNT];
-    TensorRun *tensors;
-    uint64_t *in_memory; // a bit for each resident tensor that has bytes, to find candidates quickly
-    IdMap releases;      // by tensor and call: how many of its several holders have let go
-    VEC(Frame) frames;
-    IntVec revived; // rebuilt after their last use
-    int64_t counted_serial, recomputations_in_call;
-    const char *asking_op;
-    Shortage shortage;
-} Memory;
+// A stream that copies a policy's tensors one way, one at a time.
+struct CopyStream {
+    LaneRun lane;
+    Task task;
+    CopyQueue urgent, background; // what a task waits for or a policy releases; and what is copied ahead of need
+    int32_t tensor;               // under way; NONE if there is none, or if it has died since
+    Piece orphan;                 // the memory of one that has died on its way in
+    int64_t latency_ns;
+    double ns_per_byte, seen_ns, seen_bytes;
+};
 
 struct DeviceRun {
     int32_t index;
@@ -105,6 +88,7 @@ struct DeviceRun {
     Memory memory;
     // Accounting:
     int32_t lanes_in_part[PART_COUNT], busy_lanes;
+    int64_t idle_ns; // in PART_HOST, since the policy last heard of an operator
     int64_t accounted_ns, step_parts_ns[PART_COUNT];
 };
 
@@ -123,6 +107,8 @@ struct Engine {
     VEC(Spell *) spells;
     Timer degradation_timer;
     int64_t disturbance_changes;
+    int64_t lanes_left;
+    HostRun *hosts; // for each node, if the policy swaps
     bool step_is_open;
     int64_t step_start_ns;
 };
@@ -142,6 +128,14 @@ static inline const Task *lane_next_task(const LaneRun *lane) {
     return &lane->body->tasks[lane->index].items[lane->done];
 }
 
+static inline const Use *lane_use(const LaneRun *lane, const Task *task, int32_t index) {
+    return &lane->body->uses.items[task->first_use + index];
+}
+
+static inline const ProgramTensor *device_tensor(const DeviceRun *device, int32_t tensor) {
+    return &device->program->tensors.items[tensor];
+}
+
 // lanes.c: when tasks may start
 void lanes_start(Engine *engine, DeviceRun *device);
 void lane_wake(Engine *engine, LaneRun *lane);
@@ -159,26 +153,6 @@ void tasks_update_rates(Engine *engine, DeviceRun *device);
 Status exchange_join(Engine *engine, LaneRun *lane, Error *error);
 Status exchange_on_timer(Engine *engine, Exchange *exchange, Error *error);
 void exchanges_share_links(Engine *engine);
-
-// memory.c
-Status memory_start(Engine *engine, DeviceRun *device, Error *error);
-// Takes the memory of what the lane runs next: its task, or a recomputation for it. `*task` is NULL if it must wait.
-Status memory_prepare(Engine *engine, LaneRun *lane, const Task **task, Error *error);
-void memory_finish(Engine *engine, LaneRun *lane);
-void memory_set_resident(Engine *engine, DeviceRun *device, int32_t tensor, bool resident);
-void memory_report(Engine *engine, DeviceRun *device);
-void memory_charge_decision(Engine *engine, DeviceRun *device);
-Shortage memory_shortage(const DeviceRun *device, const char *op, int64_t asked_bytes);
-Status memory_exhausted(Engine *engine, const DeviceRun *device, Error *error);
-
-// recompute.c
-Status recompute_choose(Engine *engine, LaneRun *lane, const Task **task, Error *error);
-void recompute_start(Engine *engine, const LaneRun *lane);
-// Whether running the top frame's task again gives this output its memory back; if not, the output is scratch.
-bool recompute_revive(Engine *engine, LaneRun *lane, const Use *use);
-void recompute_finish(Engine *engine, LaneRun *lane);
-// Releases revived tensors that no waiting task needs.
-void recompute_release_revived(Engine *engine, DeviceRun *device);
 
 // accounting.c
 void account_lane(Engine *engine, LaneRun *lane, Part part, bool busy);

@@ -88,16 +88,19 @@ static void report(Engine *engine, const LaneRun *lane, int64_t peers_ready_ns) 
     OBSERVE(engine, on_span, &span);
 }
 
-static Status call_hooks(Engine *engine, DeviceRun *device, unsigned flags, const OperatorFacts *op, Error *error) {
+static Status call_hooks(Engine *engine, DeviceRun *device, const OperatorFacts *op, Error *error) {
     const MemoryPolicy *policy = engine->policy;
-    device->memory.asking_op = op->name;
+    unsigned flags = op->task->flags;
+    device->memory.asking_op = op->task->name;
     if (flags & TASK_IS_OPERATOR && policy->after_operator) {
         memory_charge_decision(engine, device);
+        device->idle_ns = 0;
         TRY(policy->after_operator(policy->context, engine, device->index, op, error));
     }
     if (flags & TASK_CLOSES_STEP && policy->on_step_end) {
         memory_charge_decision(engine, device);
-        TRY(policy->on_step_end(policy->context, engine, device->index, engine_step(engine) - 1, error));
+        TRY(policy->on_step_end(policy->context, engine, device->index, engine_step(engine) - 1,
+                                device->step_parts_ns[PART_MEMORY], error));
     }
     return STATUS_OK;
 }
@@ -108,6 +111,8 @@ Status task_finish(Engine *engine, LaneRun *lane, int64_t peers_ready_ns, Error 
     engine->outcome->events++;
     report(engine, lane, peers_ready_ns);
     account_lane(engine, lane, PART_HOST, false);
+    if (lane->kind == LANE_SWAP)
+        return copy_finish(engine, lane, error);
     memory_finish(engine, lane);
     lane_wake(engine, lane);
     if (lane->recomputing)
@@ -116,7 +121,13 @@ Status task_finish(Engine *engine, LaneRun *lane, int64_t peers_ready_ns, Error 
         device->launches_queued--;
         lanes_wake_all(engine, device, STATE_AWAITS_QUEUE);
     }
-    OperatorFacts op = {task->name, task->phase, task->layer, lane->microbatch, engine->now_ns - lane->start_ns};
+    OperatorFacts op = {task,
+                        task->use_count ? lane_use(lane, task, 0) : NULL,
+                        lane->microbatch,
+                        lane->index != COMPUTE_LANE,
+                        engine->now_ns - lane->start_ns,
+                        device->idle_ns,
+                        lane->demand_bytes};
     lane_pass_task(engine, lane);
-    return engine->policy ? call_hooks(engine, device, task->flags, &op, error) : STATUS_OK;
+    return engine->policy ? call_hooks(engine, device, &op, error) : STATUS_OK;
 }

@@ -32,18 +32,23 @@ BucketVec buckets_pack(const Lowering *lowering, const Graph *graph, const Progr
             if (gradient == NONE || idmap_get(&ready_at, gradient) != op)
                 continue;
             idmap_put(lowering->scratch, &ready_at, gradient, NONE);
-            open = (Bucket){open.bytes > 0 ? open.first_op : op, op + 1, ops[op].layer,
-                            open.bytes + program->tensors.items[gradient].bytes, NONE};
+            open = (Bucket){open.bytes > 0 ? open.first_op : op,
+                            op + 1,
+                            ops[op].layer,
+                            open.bytes + program->tensors.items[gradient].bytes,
+                            NONE,
+                            open.gradients};
+            VEC_PUSH(lowering->scratch, open.gradients, gradient);
             if (open.bytes > 0 &&
                 open.bytes >= (buckets.count ? parallel->bucket_bytes : parallel->first_bucket_bytes)) {
                 VEC_PUSH(lowering->scratch, buckets, open);
-                open.bytes = 0;
+                open = (Bucket){0};
             }
         }
         // An update needs every gradient so far.
         if (open.bytes > 0 && (op + 1 == end_op || ops[op + 1].phase == PHASE_UPDATE)) {
             VEC_PUSH(lowering->scratch, buckets, open);
-            open.bytes = 0;
+            open = (Bucket){0};
         }
     }
     return buckets;

@@ -8,6 +8,7 @@ typedef struct {
     int32_t layer;
     int64_t bytes;
     int32_t collective;
+    IntVec gradients;
 } Bucket;
 
 typedef VEC(Bucket) BucketVec;

@@ -118,7 +118,8 @@ static Task task_of_op(const Building *building, int32_t index) {
                   .work_ns = llround(MIN(work_ns, 10 * MAX_TIME_NS)),
                   .gap_ns = op->gap_ns,
                   .overlap_ns = llround(MIN((double)op->overlap_ns, work_ns)),
-                  .bytes = sample_bytes ? MAX(op->transfer.bytes, 0) + sample_bytes : op->transfer.bytes};
+                  .bytes = sample_bytes ? MAX(op->transfer.bytes, 0) + sample_bytes : op->transfer.bytes,
+                  .module = lowering_text(lowering, op->module)};
 }
 
 // The host waits for the operators that the sync names, or else for all work so far. With no host lane the compute
@@ -164,7 +165,12 @@ static void add_reduction(Building *building, const Bucket *bucket) {
                  .phase = PHASE_BACKWARD,
                  .layer = bucket->layer,
                  .collective = bucket->collective,
-                 .bytes = bucket->bytes};
+                 .bytes = bucket->bytes,
+                 .first_use = building->body->uses.count,
+                 .use_count = bucket->gradients.count};
+    for (int32_t i = 0; i < bucket->gradients.count; i++)
+        VEC_PUSH(building->arena, building->body->uses,
+                 (Use){bucket->gradients.items[i], USE_REDUCE, NONE, NONE, 0, true});
     await_lane(building, &task, COMPUTE_LANE);
     for (int32_t op = bucket->first_op; op < bucket->before_op; op++) {
         if (building->graph->ops.items[op].stream > 0 && buckets_op_changes_gradient(building->graph, op))
@@ -285,6 +291,6 @@ Status lower_graph(Lowering *lowering, int32_t rank, IntVec steps, Program *prog
     }
     if (bucket_bytes > 0 && lowering->plan->parallel.buckets == BUCKETS_COPIES)
         VEC_PUSH(lowering->arena, program->tensors,
-                 (ProgramTensor){"DDP's buckets", bucket_bytes, TENSOR_GRADIENT, 0, true});
+                 (ProgramTensor){"DDP's buckets", bucket_bytes, TENSOR_GRADIENT, .resident = true, .pinned = true});
     return buckets_check_complete(lowering, rank, building.buckets_taken, error);
 }

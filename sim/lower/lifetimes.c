@@ -6,7 +6,7 @@
 #define MOST_BYTES 1e18
 
 typedef struct {
-    int32_t creator, last_op;
+    int32_t creator, first_op, last_op;
     bool is_read, is_freed;
     // In the stretch being added, as rows of the body's uses:
     int32_t last_use, last_main_use;
@@ -28,13 +28,14 @@ struct Lifetimes {
 static void survey(Lifetimes *lifetimes) {
     const Graph *graph = lifetimes->graph;
     for (int32_t i = 0; i < graph->tensors.count; i++)
-        lifetimes->lives[i].creator = lifetimes->lives[i].last_op = NONE;
+        lifetimes->lives[i].creator = lifetimes->lives[i].first_op = lifetimes->lives[i].last_op = NONE;
     for (int32_t i = 0; i < graph->accesses.count; i++) {
         const Access *access = &graph->accesses.items[i];
         if (access->mode == ACCESS_AFTER)
             continue;
         Life *life = &lifetimes->lives[access->target];
         life->creator = access->mode == ACCESS_OUT ? access->op : life->creator;
+        life->first_op = life->first_op == NONE ? access->op : life->first_op;
         life->last_op = access->op;
         life->is_read |= access->mode == ACCESS_IN || access->mode == ACCESS_WRITES;
         life->is_freed |= access->mode == ACCESS_FREES;
@@ -67,10 +68,12 @@ Status lifetimes_new(Arena *arena, Arena *scratch, const Names *names, const Gra
             VEC_PUSH(scratch, made->of_step[step], i);
         if (step == NONE && life->is_freed)
             VEC_PUSH(scratch, made->of_each_step, i);
-        int32_t owner = life->creator != NONE ? life->creator : life->last_op;
+        int32_t owner = life->creator != NONE ? life->creator : life->first_op;
         VEC_PUSH(arena, program->tensors,
                  (ProgramTensor){names_text(names, tensor->name), llround(bytes), tensor->kind,
-                                 owner == NONE ? 0 : graph->ops.items[owner].layer, step == NONE && !life->is_freed});
+                                 owner == NONE ? 0 : graph->ops.items[owner].layer, step == NONE && !life->is_freed,
+                                 life->creator != NONE, owner == NONE ? PHASE_FORWARD : graph->ops.items[owner].phase,
+                                 false});
     }
     return STATUS_OK;
 }
@@ -107,7 +110,8 @@ static void add_access(Lifetimes *lifetimes, const Access *access, Body *body, T
     Life *life = &lifetimes->lives[access->target];
     UseMode mode = MODES[access->mode];
     if (!life->is_touched) {
-        *life = (Life){life->creator, life->last_op, life->is_read, life->is_freed, NONE, NONE, .is_touched = true};
+        *life = (Life){life->creator,  life->first_op, life->last_op, life->is_read,
+                       life->is_freed, NONE,           NONE,          .is_touched = true};
         VEC_PUSH(lifetimes->scratch, lifetimes->touched, access->target);
     }
     if (task->use_count == 0 || life->last_use < task->first_use) {
@@ -134,6 +138,7 @@ void lifetimes_add_op(Lifetimes *lifetimes, int32_t op, Body *body, Task *task, 
         if (access->mode != ACCESS_AFTER)
             add_access(lifetimes, access, body, task, on_side_lane);
     }
+    lifetimes->program->layers = MAX(lifetimes->program->layers, described->layer + 1);
     lifetimes->program->side_lanes_use_memory |= on_side_lane && (task->workspace_bytes > 0 || task->use_count > 0);
 }
 
@@ -151,8 +156,10 @@ static bool ends_here(const Lifetimes *lifetimes, int32_t tensor, Stretch stretc
 // A tensor is held by the main lane until its last use there, and by each use on another lane.
 static void settle_use(const Lifetimes *lifetimes, Use *use, Stretch stretch, int32_t next_op) {
     const Life *life = &lifetimes->lives[use->tensor];
-    if (ends_here(lifetimes, use->tensor, stretch, next_op))
-        use->holders = life->side_uses + (life->last_main_use != NONE);
+    if (!ends_here(lifetimes, use->tensor, stretch, next_op))
+        return;
+    use->holders = life->side_uses + (life->last_main_use != NONE);
+    lifetimes->program->tensors.items[use->tensor].pinned |= life->side_uses > 0 && stretch == STRETCH_PASS;
 }
 
 void lifetimes_settle(Lifetimes *lifetimes, Body *body, Stretch stretch, int32_t next_op) {

@@ -8,7 +8,7 @@ typedef struct {
     int32_t tensor;
     int32_t maker;   // NONE for what the body finds in memory
     int32_t earlier; // the version that the maker overwrote, or NONE
-    int32_t last_read, readers, overwritten, released;
+    int32_t last_read, last_forward_read, readers, overwritten, released;
     int32_t rebuildable_until, available_until;
     int32_t value;
 } Version;
@@ -29,7 +29,7 @@ static Use *use_of(const Lineage *lineage, int32_t task, int32_t index) {
 
 static int32_t add_version(Lineage *lineage, int32_t tensor, int32_t maker, int32_t earlier) {
     lineage->versions.items[lineage->versions.count++] =
-        (Version){tensor, maker, earlier, NEVER, 0, FOR_EVER, FOR_EVER, NEVER, NEVER, NONE};
+        (Version){tensor, maker, earlier, NEVER, NEVER, 0, FOR_EVER, FOR_EVER, NEVER, NEVER, NONE};
     idmap_put(lineage->scratch, &lineage->current, tensor, lineage->versions.count - 1);
     return lineage->versions.count - 1;
 }
@@ -57,6 +57,8 @@ static void trace_use(Lineage *lineage, int32_t task, Use *use) {
         use->needs = version;
         lineage->versions.items[version].last_read = task;
         lineage->versions.items[version].readers++;
+        if (lineage->tasks.items[task].phase == PHASE_FORWARD)
+            lineage->versions.items[version].last_forward_read = task;
     }
     if (use->mode == USE_WRITE)
         lineage->versions.items[version].overwritten = task;
@@ -93,7 +95,8 @@ static void settle_version(Lineage *lineage, Version *version, const bool *repea
     version->value = lineage->body->values.count;
     bool needs_guard = version->last_read > version->rebuildable_until;
     VEC_PUSH(lineage->arena, lineage->body->values,
-             (Value){version->maker, needs_guard ? version->rebuildable_until : FOR_EVER, version->readers > 1});
+             (Value){version->maker, needs_guard ? version->rebuildable_until : FOR_EVER, version->last_forward_read,
+                     version->readers > 1});
 }
 
 // Turns versions into values, and gives each task its guards. A task that has some gets its uses anew, at the end.

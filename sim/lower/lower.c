@@ -114,9 +114,10 @@ static Status count_timeline_rounds(const Lowering *lowering, const Program *pro
     return STATUS_OK;
 }
 
-static Status check_size(const Job *job, const Program *programs, int32_t ranks, Error *error) {
+static Status check_size(Job *job, const Plan *plan, const Program *programs, int32_t ranks, Error *error) {
     double tasks = 0;
     double state = 0;
+    double tensor_weight = plan->needs_dataflow ? 4 : 1; // a policy needs lineage and host copies too
     for (const Program *program = programs; program < programs + ranks; program++) {
         double cycle = 0;
         for (const Round *round = program->rounds.items; round < program->rounds.items + program->rounds.count;
@@ -127,9 +128,11 @@ static Status check_size(const Job *job, const Program *programs, int32_t ranks,
             }
         }
         tasks += cycle / program->rounds.count * job->rounds * job->devices.count / ranks;
-        state += (program->tensors.count + 8.0 * program->lanes.count + (program->has_lags ? cycle / 4 : 0)) *
+        state += (tensor_weight * program->tensors.count + 8.0 * program->lanes.count +
+                  (program->has_lags ? cycle / 4 : 0)) *
                  job->devices.count / ranks;
     }
+    job->task_count = tasks;
     if (tasks > MOST_TASKS)
         return FAIL(error, STATUS_BAD_INPUT,
                     "the run has %.2g tasks, and the limit is %.0g; lower \"steps\", \"parallel.microbatches\" or the "
@@ -169,11 +172,12 @@ Status lower(Arena *arena, const Trace *trace, const Plan *plan, const Cluster *
             TRY(lower_graph(&lowering, rank, steps, &programs[rank], error));
         job->lead_ns = graph_lead_ns(&lowering);
         job->rounds = plan->steps ? plan->steps : steps.count;
+        job->order = step_order_draw(&lowering);
     } else {
         for (int32_t rank = 0; rank < lowering.ranks; rank++)
             TRY(lower_timeline(&lowering, rank, &programs[rank], error));
         TRY(count_timeline_rounds(&lowering, programs, error));
     }
     arena_child_free(lowering.scratch);
-    return check_size(job, programs, lowering.ranks, error);
+    return check_size(job, plan, programs, lowering.ranks, error);
 }

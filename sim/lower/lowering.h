@@ -45,6 +45,9 @@ int32_t collective_add_reduction(Lowering *lowering, int64_t bytes);
 Status lower_graph(Lowering *lowering, int32_t rank, IntVec steps, Program *program, Error *error);
 Status lower_timeline(Lowering *lowering, int32_t rank, Program *program, Error *error);
 
+// step_order.c: for a job whose programs and rounds are set, the order of those rounds; NULL for a cycle.
+const int32_t *step_order_draw(const Lowering *lowering);
+
 // lineage.c: works out which tensors of a finished body can be recomputed, and until when.
 // `repeatable` says of each task of the compute lane whether it can be run again.
 void lineage_add(Arena *arena, const Program *program, Body *body, const bool *repeatable);

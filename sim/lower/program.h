@@ -9,6 +9,7 @@ typedef enum {
     LANE_DEVICE,  // a stream
     LANE_CPU,     // a thread of a CPU trace: device work whose pauses also follow the device's speed
     LANE_CONTROL, // step barriers and bookkeeping that take no time
+    LANE_SWAP,    // a copy stream that the engine adds for a policy; no program has one
 } LaneKind;
 
 // A lane runs its tasks one at a time, in order.
@@ -48,7 +49,8 @@ typedef enum {
     USE_READ,
     USE_CREATE,
     USE_WRITE,
-    USE_GUARD, // last chance to recompute it: the task overwrites or outlasts one of its sources
+    USE_REDUCE, // changes a gradient in place, and leaves its lifetime and lineage alone
+    USE_GUARD,  // last chance to recompute it: the task overwrites or outlasts one of its sources
     USE_FREE,
     USE_SWEEP, // ends its life, whatever holds it
 } UseMode;
@@ -61,10 +63,16 @@ typedef struct {
     bool accumulates;     // USE_CREATE: into an earlier microbatch's tensor if that is alive, not beside it
 } Use;
 
+// The task needs the tensor in the device's memory.
+static inline bool use_touches(const Use *use) {
+    return use->mode <= USE_REDUCE;
+}
+
 // A version of a tensor that can be recomputed, by running `task` of the compute lane again.
 typedef struct {
     int32_t task;
     int32_t droppable_before; // from this task of the compute lane on, it has to stay
+    int32_t last_forward_use; // after this task only the backward pass or the update needs it
     bool shared;              // several operators compute from it
 } Value;
 
@@ -83,6 +91,7 @@ typedef struct {
     int64_t bytes;      // of a copy, or UNKNOWN_BYTES
     int64_t workspace_bytes;
     int32_t first_wait, wait_count, first_use, use_count;
+    const char *module; // of an operator
 } Task;
 
 typedef VEC(Task) TaskVec;
@@ -108,6 +117,9 @@ typedef struct {
     TensorKind kind;
     int32_t layer;
     bool resident; // for the whole run
+    bool created;  // by an operator
+    Phase phase;   // of that operator
+    bool pinned;   // it cannot be swapped: its uses are not known, or several microbatches' may be alive at once
 } ProgramTensor;
 
 // All the microbatches of a step share one such tensor.
@@ -121,7 +133,8 @@ enum { COMPUTE_LANE = 0 };
 typedef struct {
     VEC(Lane) lanes;
     VEC(ProgramTensor) tensors;
-    VEC(Round) rounds;          // played in a cycle
+    VEC(Round) rounds;
+    int32_t layers;
     int64_t relaunch_ns;        // the host's work for each recomputation
     bool has_lags;              // some wait has a lag, so the engine must remember when tasks ended
     bool side_lanes_use_memory; // so a lane that is short of it may get some by waiting
@@ -144,7 +157,13 @@ typedef struct {
     const Cluster *cluster;
     VEC(Assignment) devices; // the cluster's first devices
     VEC(Collective) collectives;
-    int32_t rounds;   // to run
-    int64_t lead_ns;  // only hosts run before this time
-    bool has_lead_in; // work before the first step is there for the hosts' lead, and is not reported
+    int32_t rounds;       // to run
+    const int32_t *order; // of the programs' rounds, for each of those; NULL plays them in a cycle
+    double task_count;    // about so many in all
+    int64_t lead_ns;      // only hosts run before this time
+    bool has_lead_in;     // work before the first step is there for the hosts' lead, and is not reported
 } Job;
+
+static inline const Round *job_round(const Job *job, const Program *program, int32_t index) {
+    return &program->rounds.items[job->order ? job->order[index] : index % program->rounds.count];
+}

@@ -3,6 +3,7 @@
 #include "trace/facts.h"
 
 const char *const VIEW_NAMES[] = {"auto", "timeline", "graph", NULL};
+const char *const STEP_ORDER_NAMES[] = {"auto", "cycle", "random", NULL};
 static const char *const ALGORITHM_NAMES[] = {"ring", "tree", "auto", NULL};
 static const char *const BUCKET_MEMORY_NAMES[] = {"auto", "views", "copies", NULL};
 
@@ -52,6 +53,8 @@ static void gather_facts(Planning *planning) {
         all->has_dataflow &= facts.has_dataflow;
         all->follows_batch &= facts.follows_batch;
     }
+    planning->plan->follows_batch = all->follows_batch;
+    planning->plan->has_dataflow = all->has_dataflow;
     planning->is_recorded = trace->ranks.items[0].timeline.activities.count > 0;
     planning->plan->recorded_size = MAX(MAX(trace->ranks.count, trace->ranks.items[0].world_size), all->group_size);
 }
@@ -253,7 +256,10 @@ static Status settle_view(const Planning *planning, Error *error) {
 
 Status plan_make(Arena *arena, const Request *request, const Trace *trace, const Cluster *cluster, const Place *place,
                  Plan *plan, TextVec *notes, Error *error) {
-    *plan = (Plan){.parallel = request->parallel, .steps = request->steps};
+    *plan = (Plan){.parallel = request->parallel,
+                   .steps = request->steps,
+                   .step_order = request->step_order,
+                   .seed = request->seed};
     Planning planning = {arena, request, trace, cluster, place, place_key(place, "parallel"), notes, .plan = plan};
     gather_facts(&planning);
     TRY(settle_size(&planning, error));

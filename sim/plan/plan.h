@@ -6,6 +6,9 @@
 
 typedef enum { VIEW_AUTO, VIEW_TIMELINE, VIEW_GRAPH } View;
 
+// How a run that is longer than its trace goes through the trace's steps.
+typedef enum { ORDER_AUTO, ORDER_CYCLE, ORDER_RANDOM } StepOrder;
+
 // Whether DDP's buckets are the gradients themselves, or copies that take memory of their own.
 typedef enum { BUCKETS_AUTO, BUCKETS_VIEWS, BUCKETS_COPIES } BucketMemory;
 
@@ -20,6 +23,7 @@ typedef struct {
 
 extern const Schema PARALLEL_SCHEMA;
 extern const char *const VIEW_NAMES[];
+extern const char *const STEP_ORDER_NAMES[];
 
 // What the scenario asks for; 0 means "not given".
 typedef struct {
@@ -27,6 +31,8 @@ typedef struct {
     View view;
     int64_t batch;
     int32_t steps;
+    StepOrder step_order;
+    int64_t seed;
     bool has_memory_policy;   // one that decides
     bool names_memory_policy; // even "none", whose run is there to be compared with a policy's
 } Request;
@@ -41,7 +47,11 @@ typedef struct {
     bool uses_links;        // recorded collectives take their time from the links
     int32_t microbatch;     // samples; 0 when the trace's batch is not known
     int32_t steps;          // to run; 0 plays the trace once
-    bool needs_dataflow;    // only steps whose tensors are known are played
+    StepOrder step_order;
+    int64_t seed;
+    bool follows_batch;  // the trace can run at another batch
+    bool has_dataflow;   // and under a memory policy
+    bool needs_dataflow; // only steps whose tensors are known are played
 } Plan;
 
 // Settles what the request leaves open, and refuses what the trace cannot answer. `place` is the scenario's root.

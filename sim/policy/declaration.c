@@ -4,8 +4,6 @@
 
 #include "policy/host.h"
 
-enum { COMMON_KEY_COUNT = 3 };
-
 typedef struct {
     Policy *policy;
     int table; // a reference into Lua's registry
@@ -91,21 +89,27 @@ static Place place_of_value(const Policy *policy) {
 
 // Checks the key and the type of the entry whose value is on top of the stack.
 static Status check_entry(const Policy *policy, const char *key, Error *error) {
-    static const int COMMON_TYPES[COMMON_KEY_COUNT] = {LUA_TSTRING, LUA_TSTRING, LUA_TTABLE};
-    const char *keys[COMMON_KEY_COUNT + MAX_HOOKS] = {"kind", "help", "parameters"};
-    int32_t count = COMMON_KEY_COUNT;
-    for (int32_t i = 0; i < policy->kind->hook_count; i++)
-        keys[count++] = policy->kind->hooks[i];
+    enum { COMMON_KEYS = 4, MOST_KEYS = COMMON_KEYS + MAX_TRAITS + MAX_HOOKS };
+    const char *keys[MOST_KEYS] = {"kind", "help", "parameters", "clairvoyant"};
+    int types[MOST_KEYS] = {LUA_TSTRING, LUA_TSTRING, LUA_TTABLE, LUA_TBOOLEAN};
+    int32_t count = COMMON_KEYS;
+    for (int32_t i = 0; i < policy->kind->trait_count; i++) {
+        keys[count] = policy->kind->traits[i].key;
+        types[count++] = policy->kind->traits[i].type;
+    }
+    for (int32_t i = 0; i < policy->kind->hook_count; i++) {
+        keys[count] = policy->kind->hooks[i];
+        types[count++] = LUA_TFUNCTION;
+    }
     lua_State *lua = policy->sandbox->lua;
     Place file = place_of_value(policy);
     Place place = place_key(&file, key);
     for (int32_t i = 0; i < count; i++) {
         if (!text_equal(keys[i], key))
             continue;
-        int type = i < COMMON_KEY_COUNT ? COMMON_TYPES[i] : LUA_TFUNCTION;
-        if (lua_type(lua, -1) == type)
+        if (lua_type(lua, -1) == types[i])
             return STATUS_OK;
-        return BAD_AT(&place, error, "is a %s; it must be a %s", luaL_typename(lua, -1), lua_typename(lua, type));
+        return BAD_AT(&place, error, "is a %s; it must be a %s", luaL_typename(lua, -1), lua_typename(lua, types[i]));
     }
     place_describe(&place, error, "unknown key");
     text_suggest(error, key, keys, count);
@@ -163,7 +167,7 @@ Status declaration_read(Policy *policy, const cJSON **parameters, Error *error) 
         lua_pop(lua, 1);
     }
     lua_pop(lua, 1);
-    policy->help = json_text_or(data, "help", "");
+    policy->declared = data;
     *parameters = cJSON_GetObjectItemCaseSensitive(data, "parameters");
     return check_some_hook(policy, &file, error);
 }

@@ -5,12 +5,20 @@
 #include "policy/policy.h"
 #include "policy/sandbox.h"
 
-enum { MAX_HOOKS = 16 };
+enum { MAX_HOOKS = 16, MAX_TRAITS = 8 };
+
+// A key by which a file says what it is or needs.
+typedef struct {
+    const char *key;
+    int type; // Lua's
+} Trait;
 
 typedef struct {
     const char *name;
     const char *const *hooks;
     int32_t hook_count;
+    const Trait *traits;
+    int32_t trait_count;
 } PolicyKind;
 
 extern const PolicyKind MEMORY_KIND;
@@ -24,7 +32,8 @@ typedef struct {
 struct Policy {
     Arena *arena;
     const PolicyKind *kind;
-    const char *source, *help;
+    const char *source;
+    const cJSON *declared; // the file's table, without its hooks
     Sandbox *sandbox;
     RandomKey random;     // for draws while the file loads
     int hooks[MAX_HOOKS]; // references into Lua's registry; LUA_REFNIL for a hook that the file lacks
@@ -39,6 +48,10 @@ Status declaration_read(Policy *policy, const cJSON **parameters, Error *error);
 Status parameters_resolve(Policy *policy, const cJSON *declarations, const PolicyRequest *request, Error *error);
 // Inside Lua: pushes a new table of the values, in which reading an undeclared name is an error.
 void parameters_push(lua_State *lua, const Policy *policy);
+
+static inline bool host_declares(const Policy *policy, const char *trait) {
+    return cJSON_IsTrue(cJSON_GetObjectItemCaseSensitive(policy->declared, trait));
+}
 
 static inline int host_compare_texts(const void *a, const void *b) {
     return strcmp(*(const char *const *)a, *(const char *const *)b);

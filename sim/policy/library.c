@@ -139,8 +139,7 @@ static int counted_move(lua_State *lua) {
 // ---- Globals ----
 
 static int undefined_global(lua_State *lua) {
-    static const char *const LEFT_OUT[] = {"io",     "os",       "debug",     "package", "require",
-                                           "dofile", "loadfile", "coroutine", "warn"};
+    static const char *const LEFT_OUT[] = {"io", "os", "debug", "package", "dofile", "loadfile", "coroutine", "warn"};
     const char *name = sandbox_display(lua, 2, NULL);
     for (int32_t i = 0; i < LENGTH(LEFT_OUT); i++) {
         if (text_equal(name, LEFT_OUT[i]))
@@ -194,6 +193,7 @@ int library_open(lua_State *lua) {
     library_replace(lua, LUA_TABLIBNAME, TABLE);
     ordering_open(lua);
     patterns_open(lua);
+    modules_open(lua, lua_touserdata(lua, 1));
 
     lua_pushglobaltable(lua);
     lua_newtable(lua);

@@ -1,16 +1,11 @@
 #include "policy/memory_device.h"
 
-#include <lauxlib.h>
 #include <math.h>
 
-#include "engine/memory_control.h"
 #include "policy/record.h"
 
-enum { SCOPE_UPVALUE = 1, ITERATOR_UPVALUE };
-
-// The scope, once the first argument is known to be its device.
-static const MemoryScope *scope_of(lua_State *lua, const char *method) {
-    const MemoryScope *scope = lua_touserdata(lua, lua_upvalueindex(SCOPE_UPVALUE));
+MemoryScope *method_scope(lua_State *lua, const char *method) {
+    MemoryScope *scope = lua_touserdata(lua, lua_upvalueindex(1));
     if (!scope->table)
         sandbox_fail(lua, "device:%s works only while a hook runs; call it from one", method);
     if (lua_topointer(lua, 1) == scope->table)
@@ -22,8 +17,15 @@ static const MemoryScope *scope_of(lua_State *lua, const char *method) {
     return scope;
 }
 
-// The second argument.
-static int32_t tensor_of(lua_State *lua, const MemoryScope *scope, const char *method) {
+const MemoryScope *method_swapping_scope(lua_State *lua, const char *method) {
+    const MemoryScope *scope = method_scope(lua, method);
+    if (!scope->swaps)
+        sandbox_fail(lua, "device:%s needs the copy streams; add `swaps = true` to the table that the file returns",
+                     method);
+    return scope;
+}
+
+int32_t method_tensor(lua_State *lua, const MemoryScope *scope, const char *method) {
     int is_whole = false;
     lua_Integer tensor = lua_tointegerx(lua, 2, &is_whole);
     if (!is_whole || tensor < 0 || tensor >= memory_tensor_count(scope->engine, scope->device))
@@ -32,85 +34,151 @@ static int32_t tensor_of(lua_State *lua, const MemoryScope *scope, const char *m
     return (int32_t)tensor;
 }
 
-static int next_candidate(lua_State *lua) {
-    const MemoryScope *scope = scope_of(lua, "candidates");
-    int32_t after = lua_isnoneornil(lua, 2) ? NONE : tensor_of(lua, scope, "candidates");
-    int32_t tensor = memory_next_candidate(scope->engine, scope->device, after);
-    if (tensor == NONE)
-        return 0;
-    TensorFacts facts = memory_tensor_facts(scope->engine, scope->device, tensor);
-    lua_pushinteger(lua, tensor);
-    lua_pushinteger(lua, facts.tensor->bytes);
-    lua_pushnumber(lua, units_seconds(facts.last_used_ns));
-    lua_pushnumber(lua, units_seconds(facts.cost_ns));
-    return 4;
-}
-
-static int device_candidates(lua_State *lua) {
-    scope_of(lua, "candidates");
-    lua_pushvalue(lua, lua_upvalueindex(ITERATOR_UPVALUE));
-    lua_pushvalue(lua, 1);
-    return 2;
-}
-
-static int device_drop(lua_State *lua) {
-    const MemoryScope *scope = scope_of(lua, "drop");
-    Error error;
-    if (memory_drop(scope->engine, scope->device, tensor_of(lua, scope, "drop"), &error) != STATUS_OK)
-        return sandbox_fail(lua, "%s", error.message);
-    return 0;
-}
+// ---- Of a tensor ----
 
 static int device_tensor(lua_State *lua) {
-    const MemoryScope *scope = scope_of(lua, "tensor");
-    TensorFacts facts = memory_tensor_facts(scope->engine, scope->device, tensor_of(lua, scope, "tensor"));
-    lua_createtable(lua, 0, 8);
+    const MemoryScope *scope = method_scope(lua, "tensor");
+    TensorFacts facts = memory_tensor_facts(scope->engine, scope->device, method_tensor(lua, scope, "tensor"));
+    lua_createtable(lua, 0, 13);
     record_set_text(lua, "name", facts.tensor->name);
     record_set_text(lua, "kind", TENSOR_KIND_NAMES[facts.tensor->kind]);
+    record_set_text(lua, "phase", facts.tensor->created ? PHASE_NAMES[facts.tensor->phase] : NULL);
     record_set_integer(lua, "layer", facts.tensor->layer);
     record_set_integer(lua, "bytes", facts.tensor->bytes);
     record_set_boolean(lua, "resident", facts.resident);
+    record_set_boolean(lua, "swapped", facts.swapped);
+    record_set_boolean(lua, "copied", facts.copied);
+    record_set_boolean(lua, "saved", facts.saved);
     record_set_boolean(lua, "droppable", facts.droppable);
+    record_set_boolean(lua, "swappable", isfinite(facts.swap_ns));
     record_set_seconds(lua, "last_used", facts.last_used_ns);
     record_set_seconds(lua, "cost", facts.cost_ns);
     return 1;
 }
 
+static int device_neighborhood(lua_State *lua) {
+    const MemoryScope *scope = method_scope(lua, "neighborhood");
+    int32_t tensor = method_tensor(lua, scope, "neighborhood");
+    lua_pushnumber(lua, memory_drop_obstacle(scope->engine, scope->device, tensor)
+                            ? HUGE_VAL
+                            : units_seconds(memory_neighborhood_ns(scope->engine, scope->device, tensor)));
+    return 1;
+}
+
+static int device_rebuild_cost(lua_State *lua) {
+    const MemoryScope *scope = method_scope(lua, "rebuild_cost");
+    int32_t tensor = method_tensor(lua, scope, "rebuild_cost");
+    bool is_candidate = !memory_drop_obstacle(scope->engine, scope->device, tensor);
+    Rebuilding rebuilding = is_candidate ? memory_rebuilding(scope->engine, scope->device, tensor) : (Rebuilding){0};
+    lua_pushnumber(lua, is_candidate ? units_seconds(rebuilding.compute_ns) : HUGE_VAL);
+    lua_pushinteger(lua, rebuilding.reload_bytes);
+    return 2;
+}
+
+// Pushes math.huge for `endless`.
+static int push_count(lua_State *lua, int64_t count, int64_t endless) {
+    if (count == endless)
+        lua_pushnumber(lua, HUGE_VAL);
+    else
+        lua_pushinteger(lua, count);
+    return 1;
+}
+
+static int device_next_use(lua_State *lua) {
+    const MemoryScope *scope = method_scope(lua, "next_use");
+    if (!scope->clairvoyant)
+        sandbox_fail(lua, "device:next_use looks ahead; add `clairvoyant = true` to the table that the file returns");
+    return push_count(lua, memory_next_use(scope->engine, scope->device, method_tensor(lua, scope, "next_use")), NONE);
+}
+
+// ---- Of the link ----
+
+static int device_copy_time(lua_State *lua) {
+    const MemoryScope *scope = method_swapping_scope(lua, "copy_time");
+    lua_Number bytes = luaL_checknumber(lua, 2);
+    luaL_argcheck(lua, bytes >= 0 && bytes <= 1e18, 2, "give a number of bytes");
+    for (Way way = 0; way < WAY_COUNT; way++)
+        lua_pushnumber(lua, memory_copy_ns(scope->engine, scope->device, way, (int64_t)bytes) / 1e9);
+    return WAY_COUNT;
+}
+
+static int device_backlog(lua_State *lua) {
+    const MemoryScope *scope = method_swapping_scope(lua, "backlog");
+    for (Way way = 0; way < WAY_COUNT; way++)
+        lua_pushnumber(lua, memory_backlog_ns(scope->engine, scope->device, way) / 1e9);
+    return WAY_COUNT;
+}
+
+// ---- Of the device ----
+
 static int device_now(lua_State *lua) {
-    lua_pushnumber(lua, units_seconds(engine_now_ns(scope_of(lua, "now")->engine)));
+    lua_pushnumber(lua, units_seconds(engine_now_ns(method_scope(lua, "now")->engine)));
     return 1;
 }
 
 static int device_step(lua_State *lua) {
-    lua_pushinteger(lua, engine_step(scope_of(lua, "step")->engine));
+    lua_pushinteger(lua, engine_step(method_scope(lua, "step")->engine));
     return 1;
 }
 
+static DeviceFacts facts_of(lua_State *lua, const char *method) {
+    const MemoryScope *scope = method_scope(lua, method);
+    return memory_device_facts(scope->engine, scope->device);
+}
+
 static int device_allocated(lua_State *lua) {
-    const MemoryScope *scope = scope_of(lua, "allocated");
-    lua_pushinteger(lua, memory_allocated_bytes(scope->engine, scope->device));
+    lua_pushinteger(lua, facts_of(lua, "allocated").allocated_bytes);
+    return 1;
+}
+
+static int device_reserved(lua_State *lua) {
+    lua_pushinteger(lua, facts_of(lua, "reserved").reserved_bytes);
+    return 1;
+}
+
+static int device_live(lua_State *lua) {
+    lua_pushinteger(lua, facts_of(lua, "live").live_bytes);
+    return 1;
+}
+
+static int device_swapped_bytes(lua_State *lua) {
+    lua_pushinteger(lua, facts_of(lua, "swapped_bytes").swapped_bytes);
+    return 1;
+}
+
+static int device_layers(lua_State *lua) {
+    lua_pushinteger(lua, facts_of(lua, "layers").layers);
     return 1;
 }
 
 static int device_capacity(lua_State *lua) {
-    const MemoryScope *scope = scope_of(lua, "capacity");
-    int64_t bytes = memory_capacity_bytes(scope->engine, scope->device);
-    if (bytes == UNLIMITED_BYTES)
-        lua_pushnumber(lua, HUGE_VAL);
-    else
-        lua_pushinteger(lua, bytes);
-    return 1;
+    return push_count(lua, facts_of(lua, "capacity").capacity_bytes, UNLIMITED_BYTES);
+}
+
+static int device_room(lua_State *lua) {
+    DeviceFacts facts = facts_of(lua, "room");
+    bool is_unlimited = facts.capacity_bytes == UNLIMITED_BYTES;
+    return push_count(
+        lua, is_unlimited ? INT64_MAX : facts.capacity_bytes - facts.allocated_bytes - facts.pending_bytes, INT64_MAX);
 }
 
 void memory_device_push(lua_State *lua, const Policy *policy, MemoryScope *scope) {
-    static const luaL_Reg METHODS[] = {{"allocated", device_allocated},
-                                       {"candidates", device_candidates},
-                                       {"capacity", device_capacity},
-                                       {"drop", device_drop},
-                                       {"now", device_now},
-                                       {"step", device_step},
-                                       {"tensor", device_tensor},
-                                       {NULL, NULL}};
+    static const luaL_Reg FACTS[] = {{"allocated", device_allocated},
+                                     {"backlog", device_backlog},
+                                     {"capacity", device_capacity},
+                                     {"copy_time", device_copy_time},
+                                     {"layers", device_layers},
+                                     {"live", device_live},
+                                     {"neighborhood", device_neighborhood},
+                                     {"next_use", device_next_use},
+                                     {"now", device_now},
+                                     {"rebuild_cost", device_rebuild_cost},
+                                     {"reserved", device_reserved},
+                                     {"room", device_room},
+                                     {"step", device_step},
+                                     {"swapped_bytes", device_swapped_bytes},
+                                     {"tensor", device_tensor},
+                                     {NULL, NULL}};
     lua_newtable(lua);
     record_set_integer(lua, "id", scope->device);
     parameters_push(lua, policy);
@@ -118,9 +186,10 @@ void memory_device_push(lua_State *lua, const Policy *policy, MemoryScope *scope
     if (luaL_newmetatable(lua, "device")) {
         lua_newtable(lua);
         lua_pushlightuserdata(lua, scope);
+        luaL_setfuncs(lua, FACTS, 1);
         lua_pushlightuserdata(lua, scope);
-        lua_pushcclosure(lua, next_candidate, SCOPE_UPVALUE);
-        luaL_setfuncs(lua, METHODS, ITERATOR_UPVALUE);
+        luaL_setfuncs(lua, MEMORY_ACTIONS, 1);
+        memory_walks_add(lua, scope);
         lua_setfield(lua, -2, "__index");
     }
     lua_setmetatable(lua, -2);

@@ -5,11 +5,12 @@
 #include "policy/memory_device.h"
 #include "policy/record.h"
 
-typedef enum { HOOK_START, HOOK_SHORTAGE, HOOK_OPERATOR, HOOK_STEP_END } Hook;
+typedef enum { HOOK_START, HOOK_SHORTAGE, HOOK_OPERATOR, HOOK_STEP_END, HOOK_COPY } Hook;
 
-static const char *const HOOK_NAMES[] = {"on_start", "on_shortage", "after_operator", "on_step_end"};
+static const char *const HOOK_NAMES[] = {"on_start", "on_shortage", "after_operator", "on_step_end", "after_copy"};
+static const Trait TRAITS[] = {{"swaps", LUA_TBOOLEAN}, {"learning_steps", LUA_TNUMBER}};
 
-const PolicyKind MEMORY_KIND = {"memory", HOOK_NAMES, LENGTH(HOOK_NAMES)};
+const PolicyKind MEMORY_KIND = {"memory", HOOK_NAMES, LENGTH(HOOK_NAMES), TRAITS, LENGTH(TRAITS)};
 
 // Tables are references into Lua's registry, LUA_NOREF until first needed.
 typedef struct {
@@ -22,12 +23,14 @@ typedef struct {
     MemoryScope scope;
     VEC(DeviceState) devices;
     int op_table;
+    bool swaps, clairvoyant;
 } MemoryHost;
 
 typedef struct {
     MemoryHost *host;
     Hook hook;
-    int64_t number; // the second argument of on_shortage and on_step_end
+    int64_t number; // the second argument of on_shortage and on_step_end, or the way of a copy
+    int64_t lost_ns;
     const OperatorFacts *op;
 } HookCall;
 
@@ -47,11 +50,15 @@ static void push_operator(lua_State *lua, MemoryHost *host, const OperatorFacts 
         host->op_table = luaL_ref(lua, LUA_REGISTRYINDEX);
     }
     lua_rawgeti(lua, LUA_REGISTRYINDEX, host->op_table);
-    record_set_text(lua, "name", op->name);
-    record_set_text(lua, "phase", PHASE_NAMES[op->phase]);
-    record_set_integer(lua, "layer", op->layer);
+    record_set_text(lua, "name", op->task->name);
+    record_set_text(lua, "module", op->task->module);
+    record_set_text(lua, "phase", PHASE_NAMES[op->task->phase]);
+    record_set_integer(lua, "layer", op->task->layer);
     record_set_integer(lua, "microbatch", op->microbatch);
     record_set_seconds(lua, "duration", op->duration_ns);
+    record_set_seconds(lua, "idle", op->idle_ns);
+    record_set_integer(lua, "demand", op->demand_bytes);
+    record_set_boolean(lua, "beside", op->on_side_lane);
 }
 
 static int run_hook(lua_State *lua) {
@@ -62,9 +69,13 @@ static int run_hook(lua_State *lua) {
     push_device(lua, host);
     if (call->op)
         push_operator(lua, host, call->op);
+    else if (call->hook == HOOK_COPY)
+        lua_pushstring(lua, call->number == WAY_OUT ? "out" : "in");
     else if (call->hook != HOOK_START)
         lua_pushinteger(lua, call->number);
-    lua_call(lua, call->hook == HOOK_START ? 1 : 2, 1);
+    if (call->hook == HOOK_STEP_END)
+        lua_pushnumber(lua, units_seconds(call->lost_ns));
+    lua_call(lua, lua_gettop(lua) - 2, 1);
     if (lua_isnil(lua, -1))
         return 0;
     lua_Debug hook;
@@ -83,7 +94,8 @@ static Status call_hook(HookCall call, Engine *engine, int32_t device, Error *er
         random.item = 0;
         VEC_PUSH(policy->arena, host->devices, (DeviceState){LUA_NOREF, random});
     }
-    host->scope = (MemoryScope){.engine = engine, .device = device};
+    host->scope = (MemoryScope){
+        .engine = engine, .device = device, .op = call.op, .swaps = host->swaps, .clairvoyant = host->clairvoyant};
     policy->sandbox->random = &host->devices.items[device].random;
     Status status = sandbox_call(policy->sandbox, run_hook, &call, error);
     host->scope.table = NULL;
@@ -105,17 +117,28 @@ static Status after_operator(void *host, Engine *engine, int32_t device, const O
     return call_hook((HookCall){.host = host, .hook = HOOK_OPERATOR, .op = op}, engine, device, error);
 }
 
-static Status on_step_end(void *host, Engine *engine, int32_t device, int32_t step, Error *error) {
-    return call_hook((HookCall){.host = host, .hook = HOOK_STEP_END, .number = step}, engine, device, error);
+static Status on_step_end(void *host, Engine *engine, int32_t device, int32_t step, int64_t lost_ns, Error *error) {
+    return call_hook((HookCall){.host = host, .hook = HOOK_STEP_END, .number = step, .lost_ns = lost_ns}, engine,
+                     device, error);
+}
+
+static Status after_copy(void *host, Engine *engine, int32_t device, Way way, Error *error) {
+    return call_hook((HookCall){.host = host, .hook = HOOK_COPY, .number = way}, engine, device, error);
 }
 
 MemoryPolicy policy_memory_hooks(Policy *policy) {
     MemoryHost *host = ARENA_NEW(policy->arena, MemoryHost, 1);
-    *host = (MemoryHost){.policy = policy, .op_table = LUA_NOREF};
+    *host = (MemoryHost){.policy = policy,
+                         .op_table = LUA_NOREF,
+                         .swaps = host_declares(policy, "swaps"),
+                         .clairvoyant = policy_is_clairvoyant(policy)};
     const int *hooks = policy->hooks;
     return (MemoryPolicy){.context = host,
                           .on_start = hooks[HOOK_START] != LUA_REFNIL ? on_start : NULL,
                           .on_shortage = hooks[HOOK_SHORTAGE] != LUA_REFNIL ? on_shortage : NULL,
                           .after_operator = hooks[HOOK_OPERATOR] != LUA_REFNIL ? after_operator : NULL,
-                          .on_step_end = hooks[HOOK_STEP_END] != LUA_REFNIL ? on_step_end : NULL};
+                          .on_step_end = hooks[HOOK_STEP_END] != LUA_REFNIL ? on_step_end : NULL,
+                          .after_copy = hooks[HOOK_COPY] != LUA_REFNIL ? after_copy : NULL,
+                          .swaps = host->swaps,
+                          .clairvoyant = host->clairvoyant};
 }

@@ -69,7 +69,7 @@ Status policy_load(Arena *arena, const PolicyRequest *request, Policy **loaded, 
         if (text_equal(KINDS[i]->name, request->kind))
             policy->kind = KINDS[i];
     }
-    assert(policy->kind && policy->kind->hook_count <= MAX_HOOKS);
+    assert(policy->kind && policy->kind->hook_count <= MAX_HOOKS && policy->kind->trait_count <= MAX_TRAITS);
     const char *path = NULL;
     TRY(find_file(arena, request, &path, error));
     TRY(place_locate(request->use_place, read_source(arena, path, &policy->source, error), error));
@@ -77,7 +77,7 @@ Status policy_load(Arena *arena, const PolicyRequest *request, Policy **loaded, 
     policy->random = (RandomKey){.seed = request->seed, .purpose = PURPOSE_POLICY, .device = NONE};
     policy->sandbox = sandbox_new(arena, path);
     policy->sandbox->random = &policy->random;
-    TRY(sandbox_call(policy->sandbox, library_open, NULL, error));
+    TRY(sandbox_call(policy->sandbox, library_open, (void *)request->shipped_folder, error));
     const cJSON *declarations = NULL;
     TRY(declaration_read(policy, &declarations, error));
     TRY(parameters_resolve(policy, declarations, request, error));
@@ -90,7 +90,15 @@ const char *policy_source(const Policy *policy) {
 }
 
 const char *policy_help(const Policy *policy) {
-    return policy->help;
+    return json_text_or(policy->declared, "help", "");
+}
+
+bool policy_is_clairvoyant(const Policy *policy) {
+    return host_declares(policy, "clairvoyant");
+}
+
+double policy_learning_steps(const Policy *policy) {
+    return json_number_or(policy->declared, "learning_steps", 0);
 }
 
 const cJSON *policy_parameters(const Policy *policy) {

@@ -25,6 +25,10 @@ Status policy_load(Arena *arena, const PolicyRequest *request, Policy **policy, 
 const char *policy_source(const Policy *policy);
 // The file's one-line `help`, or "".
 const char *policy_help(const Policy *policy);
+// It looks ahead, as no real runtime can.
+bool policy_is_clairvoyant(const Policy *policy);
+// How many steps it takes before it acts as it does in a long run.
+double policy_learning_steps(const Policy *policy);
 // An object with the value of every declared parameter, defaults included.
 const cJSON *policy_parameters(const Policy *policy);
 // What the policy has printed, line by line, for the command line to show.

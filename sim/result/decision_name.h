@@ -10,6 +10,14 @@ static inline const char *decision_name(DecisionKind kind) {
         return "drop";
     case DECISION_RECOMPUTE:
         return "recompute";
+    case DECISION_COPY:
+        return "copy";
+    case DECISION_SWAP:
+        return "swap";
+    case DECISION_PREFETCH:
+        return "prefetch";
+    case DECISION_RELOAD:
+        return "reload";
     }
     return "";
 }

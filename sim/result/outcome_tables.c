@@ -10,7 +10,7 @@ _Static_assert(PART_COUNT == 5 && TENSOR_KIND_COUNT == 7, "a new part or kind of
 
 #define PART_COLUMNS(Row, scope)                                                                                       \
     PART_COLUMN(Row, "compute_s", PART_COMPUTE, "computing; " scope),                                                  \
-        PART_COLUMN(Row, "memory_s", PART_MEMORY, "recomputing or waiting for room; " scope),                          \
+        PART_COLUMN(Row, "memory_s", PART_MEMORY, "recomputing, or waiting for room or a swap; " scope),               \
         PART_COLUMN(Row, "communication_s", PART_COMMUNICATION, "transfers that no computation hides; " scope),        \
         PART_COLUMN(Row, "peers_s", PART_PEERS, "waiting for other devices; " scope),                                  \
         PART_COLUMN(Row, "host_s", PART_HOST, "idle until the host launches more; " scope)
@@ -57,7 +57,8 @@ typedef struct {
     double speed, capacity_bytes, busy_s;
     double parts_s[PART_COUNT];
     double peak_allocated_bytes, peak_by_kind[TENSOR_KIND_COUNT], peak_workspace_bytes;
-    int64_t drops, recomputations;
+    double peak_reserved_bytes, peak_host_bytes, swapped_out_bytes, swapped_in_bytes;
+    int64_t context_bytes, drops, recomputations, swaps, allocator_retries;
 } DeviceRow;
 
 #define KIND_COLUMN(name, kind, what)                                                                                  \
@@ -85,6 +86,14 @@ static const Field DEVICE_COLUMNS[] = {
     COLUMN(DeviceRow, peak_workspace_bytes, UNIT_BYTES, "operators' workspace at the peak; NaN if not known"),
     COLUMN(DeviceRow, drops, UNIT_NONE, "how often the memory policy dropped a tensor"),
     COLUMN(DeviceRow, recomputations, UNIT_NONE, "how often an operator ran again"),
+    COLUMN(DeviceRow, swaps, UNIT_NONE, "how often the policy released a tensor to the host"),
+    COLUMN(DeviceRow, swapped_out_bytes, UNIT_BYTES, "what the policy copied to the host"),
+    COLUMN(DeviceRow, swapped_in_bytes, UNIT_BYTES, "what came back"),
+    COLUMN(DeviceRow, peak_host_bytes, UNIT_BYTES,
+           "the most that its copies took of the host's memory; NaN if not known"),
+    COLUMN(DeviceRow, peak_reserved_bytes, UNIT_BYTES, "the most that the allocator held; NaN if not known"),
+    COLUMN(DeviceRow, context_bytes, UNIT_BYTES, "what the driver and libraries take besides"),
+    COLUMN(DeviceRow, allocator_retries, UNIT_NONE, "how often the allocator emptied its cache to find room"),
 };
 static const Schema DEVICE_TABLE = SCHEMA(DeviceRow, DEVICE_COLUMNS);
 
@@ -106,6 +115,13 @@ static DeviceRow device_row(Arena *arena, const Result *result, int32_t index) {
         .peak_workspace_bytes = bytes_if_known(result, outcome->peak_workspace_bytes),
         .drops = outcome->drops,
         .recomputations = outcome->recomputations,
+        .swaps = outcome->swaps,
+        .swapped_out_bytes = outcome->copied_bytes[WAY_OUT],
+        .swapped_in_bytes = outcome->copied_bytes[WAY_IN],
+        .peak_host_bytes = bytes_if_known(result, outcome->peak_host_bytes),
+        .peak_reserved_bytes = bytes_if_known(result, outcome->peak_reserved_bytes),
+        .context_bytes = device->gpu->context_bytes,
+        .allocator_retries = outcome->allocator_retries,
     };
     parts_in_seconds(result, outcome->parts_ns, row.parts_s);
     for (int32_t kind = 0; kind < TENSOR_KIND_COUNT; kind++)

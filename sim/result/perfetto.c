@@ -12,8 +12,8 @@ enum { NAME_BYTES = 4096, QUOTED_BYTES = 6 * NAME_BYTES + 8 };
 
 typedef struct {
     int32_t first_thread; // Perfetto expects a thread's id to be unique over all processes
-    int64_t allocated_bytes;
-    bool has_slowdown;
+    int64_t allocated_bytes, reserved_bytes;
+    bool has_slowdown, has_swaps[WAY_COUNT];
 } DeviceTracks;
 
 // Nothing is allocated after perfetto_new: some callbacks run inside a policy's Lua frames.
@@ -97,7 +97,7 @@ Perfetto *perfetto_new(Arena *arena, const Job *job, Output *output) {
     put_thread(perfetto, perfetto->run_process, perfetto->run_process, "steps");
     for (int32_t device = 0, thread = perfetto->run_process + 1; device < job->devices.count; device++) {
         perfetto->devices[device].first_thread = thread;
-        thread += job->devices.items[device].program->lanes.count;
+        thread += job->devices.items[device].program->lanes.count + WAY_COUNT;
         put_device(perfetto, device);
     }
     return perfetto;
@@ -145,12 +145,28 @@ static void put_span_arguments(const Perfetto *perfetto, const Span *span) {
     fputs("}}", perfetto->stream);
 }
 
+// A copy stream gets its thread when it is first used.
+static void put_swap(Perfetto *perfetto, const Span *span, int32_t process, int32_t thread) {
+    Way way = span->task->kind == TASK_COPY_OUT ? WAY_OUT : WAY_IN;
+    if (!perfetto->devices[span->device].has_swaps[way])
+        put_thread(perfetto, process, thread, way == WAY_OUT ? "swap out" : "swap in");
+    perfetto->devices[span->device].has_swaps[way] = true;
+    open_slice(perfetto->stream, process, thread, span->start_ns, span->end_ns);
+    fprintf(perfetto->stream, ",\"cat\":\"%s\",\"name\":\"%s\",\"args\":{\"step\":%d,\"bytes\":%" PRId64 "}}",
+            way == WAY_OUT ? "swap_out" : "swap_in", escaped(perfetto, span->task->name), span->step,
+            span->task->bytes);
+}
+
 static void write_span(void *context, const Span *span) {
     Perfetto *perfetto = context;
     if (span->end_ns == span->start_ns && !is_device_work(span->task))
         return;
     int32_t process = process_of(span->device);
     int32_t thread = perfetto->devices[span->device].first_thread + span->lane;
+    if (span->lane >= perfetto->job->devices.items[span->device].program->lanes.count) {
+        put_swap(perfetto, span, process, thread);
+        return;
+    }
     open_slice(perfetto->stream, process, thread, span->start_ns, span->end_ns);
     fprintf(perfetto->stream, ",\"cat\":\"%s\",\"name\":\"%s%s\"", category_of(span),
             escaped(perfetto, span->task->name), span->recomputed ? " (recomputed)" : "");
@@ -162,13 +178,21 @@ static void write_span(void *context, const Span *span) {
 }
 
 // A trace that knows no memory stays at 0, and so gets no counter.
-static void write_memory(void *context, int32_t device, int64_t time_ns, int64_t allocated_bytes) {
-    Perfetto *perfetto = context;
-    if (perfetto->devices[device].allocated_bytes == allocated_bytes)
+static void put_bytes(FILE *stream, int32_t device, int64_t time_ns, const char *name, int64_t *last, int64_t bytes) {
+    if (*last == bytes)
         return;
-    perfetto->devices[device].allocated_bytes = allocated_bytes;
-    open_event(perfetto->stream, 'C', process_of(device), time_ns);
-    fprintf(perfetto->stream, ",\"name\":\"memory\",\"args\":{\"bytes\":%" PRId64 "}}", allocated_bytes);
+    *last = bytes;
+    open_event(stream, 'C', process_of(device), time_ns);
+    fprintf(stream, ",\"name\":\"%s\",\"args\":{\"bytes\":%" PRId64 "}}", name, bytes);
+}
+
+static void write_memory(void *context, int32_t device, int64_t time_ns, int64_t allocated_bytes,
+                         int64_t reserved_bytes) {
+    Perfetto *perfetto = context;
+    DeviceTracks *tracks = &perfetto->devices[device];
+    put_bytes(perfetto->stream, device, time_ns, "memory", &tracks->allocated_bytes, allocated_bytes);
+    if (perfetto->job->cluster->devices.items[device].gpu->allocator != ALLOCATOR_EXACT)
+        put_bytes(perfetto->stream, device, time_ns, "reserved", &tracks->reserved_bytes, reserved_bytes);
 }
 
 static void put_slowdown(FILE *stream, int32_t device, int64_t time_ns, double slowdown) {

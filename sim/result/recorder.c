@@ -41,6 +41,10 @@ static void prepare_links(Arena *arena, Recorder *recorder, const Cluster *clust
 Recorder *recorder_new(Arena *arena, const Job *job) {
     Recorder *recorder = ARENA_NEW(arena, Recorder, 1);
     recorder->memory = memory_series_for(arena, job->devices.count);
+    for (int32_t i = 0; i < job->cluster->devices.count && !recorder->reserved; i++) {
+        if (job->cluster->devices.items[i].gpu->allocator != ALLOCATOR_EXACT)
+            recorder->reserved = memory_series_for(arena, job->devices.count);
+    }
     prepare_links(arena, recorder, job->cluster);
     recorder->decisions.items = ARENA_NEW(arena, Decision, MOST_LOGGED);
     recorder->slowdowns.items = ARENA_NEW(arena, SlowdownChange, MOST_LOGGED);
@@ -48,9 +52,12 @@ Recorder *recorder_new(Arena *arena, const Job *job) {
     return recorder;
 }
 
-static void record_memory(void *context, int32_t device, int64_t time_ns, int64_t allocated_bytes) {
+static void record_memory(void *context, int32_t device, int64_t time_ns, int64_t allocated_bytes,
+                          int64_t reserved_bytes) {
     Recorder *recorder = context;
     memory_series_add(&recorder->memory[device], time_ns, allocated_bytes);
+    if (recorder->reserved)
+        memory_series_add(&recorder->reserved[device], time_ns, reserved_bytes);
 }
 
 static void record_traffic(void *context, const Traffic *traffic, int64_t from_ns, int64_t until_ns, double bytes) {

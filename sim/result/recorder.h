@@ -14,6 +14,7 @@ typedef struct {
 
 struct Recorder {
     MemorySeries *memory;   // for each device of the job
+    MemorySeries *reserved; // likewise, if any GPU has an allocator; otherwise NULL
     IntVec limited_links;   // the cluster's links that are not free: the engine reports no traffic on the others
     int32_t *place_of_link; // in limited_links and link_use, or NONE
     LinkSeries link_use;

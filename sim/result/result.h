@@ -12,6 +12,30 @@ extern const char *const PART_NAMES[];
 // Bounded series of a run: memory over time, link use and decisions.
 typedef struct Recorder Recorder;
 
+// A change that was simulated, and with which the job fits.
+typedef struct {
+    const char *change; // "memory", "allocator", "batch", "microbatches" or "policy"
+    const char *name;   // the new value, if it is no number
+    double number;
+    const char *text;
+    double step_ns; // or NaN
+} Remedy;
+
+typedef enum { VERDICT_FITS, VERDICT_OUT_OF_MEMORY, VERDICT_THRASHES, VERDICT_TOO_SLOW } Verdict;
+
+typedef struct {
+    int64_t batch;
+    Verdict verdict;
+    double step_ns, slowdown; // against the same batch with no limit on memory; NaN if not known
+} BatchTrial;
+
+typedef struct {
+    BatchTrial largest, next; // the batch of the first is 0 if none will do
+    int64_t largest_without_policy;
+    double slowdown_limit; // 0 for none
+    VEC(BatchTrial) trials;
+} BatchSearch;
+
 typedef struct {
     Status status;       // STATUS_OK or STATUS_DOES_NOT_FIT
     const char *message; // why it does not fit, or ""
@@ -25,7 +49,10 @@ typedef struct {
     const cJSON *scenario;     // resolved: every default is filled in
     const char *policy_name;   // of the memory policy, or NULL
     const char *policy_source; // or NULL
+    bool is_clairvoyant;
     TextVec policy_printed;
+    VEC(Remedy) remedies;
+    const BatchSearch *search; // or NULL
     TextVec notes;
     int32_t leading_notes;    // so many of them must be read before the answer
     const Recorder *recorder; // NULL unless a result file is wanted
@@ -41,6 +68,11 @@ double result_origin_share(const Result *result, Origin origin);
 cJSON *summary_json(Arena *arena, const Result *result);
 // summary_text.c: the same for people.
 const char *summary_text(Arena *arena, const Result *result);
+
+// fit_summary.c: their parts on a job that does not fit, and on the largest batch.
+void fit_add_json(Arena *arena, const Result *result, cJSON *summary);
+void fit_add_shortage(Prose *prose, const Result *result);
+void fit_add_search(Prose *prose, const Result *result);
 
 // recorder.c
 Recorder *recorder_new(Arena *arena, const Job *job);

@@ -34,6 +34,15 @@ static const Field MEMORY_COLUMNS[] = {
 };
 static const Schema MEMORY_TABLE = SCHEMA(MemoryRow, MEMORY_COLUMNS);
 
+static const Field RESERVED_COLUMNS[] = {
+    COLUMN(MemoryRow, device, UNIT_NONE, "a row of /devices"),
+    COLUMN(MemoryRow, time_s, UNIT_SECONDS, "the last of the changes that this row stands for"),
+    {"reserved_bytes", MEMBER(MemoryRow, allocated_bytes), UNIT_BYTES, "what the allocator has reserved after it"},
+    COLUMN(MemoryRow, peak_time_s, UNIT_SECONDS, "the highest of those changes"),
+    COLUMN(MemoryRow, peak_bytes, UNIT_BYTES, "what it has reserved after the highest"),
+};
+static const Schema RESERVED_TABLE = SCHEMA(MemoryRow, RESERVED_COLUMNS);
+
 static MemoryRow memory_row(int32_t device, MemoryPoint point) {
     return (MemoryRow){.device = device,
                        .time_s = units_seconds(point.time_ns),
@@ -42,17 +51,18 @@ static MemoryRow memory_row(int32_t device, MemoryPoint point) {
                        .peak_bytes = point.peak_bytes};
 }
 
-static void write_memory(Arena *arena, Hdf5Writer *writer, const Result *result) {
+static void write_memory(Arena *arena, Hdf5Writer *writer, const Result *result, const char *path, const Schema *table,
+                         const MemorySeries *devices) {
     VEC(MemoryRow) rows = {0};
     unsigned bin_shift = 0;
-    for (int32_t device = 0; result->knows_memory && device < result->job->devices.count; device++) {
-        const MemorySeries *series = &result->recorder->memory[device];
+    for (int32_t device = 0; devices && result->knows_memory && device < result->job->devices.count; device++) {
+        const MemorySeries *series = &devices[device];
         bin_shift = MAX(bin_shift, series->bin_shift);
         for (int32_t i = 0; i < series->count; i++)
             VEC_PUSH(arena, rows, memory_row(device, series->points[i]));
     }
-    hdf5_write_table(writer, "/memory", &MEMORY_TABLE, rows.items, rows.count);
-    write_resolution(writer, "/memory", bin_shift);
+    hdf5_write_table(writer, path, table, rows.items, rows.count);
+    write_resolution(writer, path, bin_shift);
     arena_release(rows.items);
 }
 
@@ -216,7 +226,8 @@ static void write_slowdowns(Arena *arena, Hdf5Writer *writer, const Recorder *re
 }
 
 void series_tables_write(Arena *arena, Hdf5Writer *writer, const Result *result) {
-    write_memory(arena, writer, result);
+    write_memory(arena, writer, result, "/memory", &MEMORY_TABLE, result->recorder->memory);
+    write_memory(arena, writer, result, "/reserved", &RESERVED_TABLE, result->recorder->reserved);
     write_links(arena, writer, result);
     write_link_use(arena, writer, result);
     write_decisions(arena, writer, result);

@@ -42,7 +42,11 @@ static void add_device(Arena *arena, const Result *result, int32_t index, cJSON 
     json_add_number(arena, device, "node", hardware->node);
     json_add_number(arena, device, "busy_s", known_if(is_done, result_seconds(result, outcome->busy_ns)));
     json_add_number(arena, device, "peak_allocated_bytes", known_if(has_peak, (double)outcome->peak_bytes));
-    json_add_number(arena, device, "peak_reserved_bytes", known_if(has_peak, (double)outcome->peak_bytes));
+    json_add_number(arena, device, "peak_reserved_bytes", known_if(has_peak, (double)outcome->peak_reserved_bytes));
+    json_add_number(arena, device, "fragmentation_bytes",
+                    known_if(has_peak, (double)(outcome->peak_reserved_bytes - outcome->peak_bytes)));
+    json_add_number(arena, device, "context_bytes", (double)hardware->gpu->context_bytes);
+    json_add_number(arena, device, "allocator_retries", (double)outcome->allocator_retries);
     json_add_number(arena, device, "capacity_bytes",
                     known_if(outcome->capacity_bytes != UNLIMITED_BYTES, (double)outcome->capacity_bytes));
     json_add_number(arena, device, "local_batch",
@@ -58,15 +62,10 @@ static void add_device(Arena *arena, const Result *result, int32_t index, cJSON 
     json_add_number(arena, kinds, "workspace", known_if(has_peak, (double)outcome->peak_workspace_bytes));
     json_add_number(arena, device, "drops", (double)outcome->drops);
     json_add_number(arena, device, "recomputations", (double)outcome->recomputations);
-}
-
-static void add_shortage(Arena *arena, const Shortage *shortage, cJSON *summary) {
-    cJSON *json = json_add(arena, summary, "shortage", cJSON_CreateObject());
-    json_add_number(arena, json, "device", shortage->device);
-    json_add_text(arena, json, "op", shortage->op);
-    json_add_number(arena, json, "asked_bytes", (double)shortage->asked_bytes);
-    json_add_number(arena, json, "free_bytes", (double)shortage->free_bytes);
-    json_add_number(arena, json, "capacity_bytes", (double)shortage->capacity_bytes);
+    json_add_number(arena, device, "swaps", (double)outcome->swaps);
+    json_add_number(arena, device, "swapped_out_bytes", outcome->copied_bytes[WAY_OUT]);
+    json_add_number(arena, device, "swapped_in_bytes", outcome->copied_bytes[WAY_IN]);
+    json_add_number(arena, device, "peak_host_bytes", (double)outcome->peak_host_bytes);
 }
 
 static void add_texts(Arena *arena, cJSON *summary, const char *key, TextVec texts) {
@@ -81,8 +80,7 @@ cJSON *summary_json(Arena *arena, const Result *result) {
     cJSON *summary = json_own(arena, cJSON_CreateObject());
     json_add_text(arena, summary, "status", is_done ? "ok" : "out_of_memory");
     json_add_text(arena, summary, "message", result->message);
-    if (!is_done)
-        add_shortage(arena, &outcome->shortage, summary);
+    fit_add_json(arena, result, summary);
     json_add_text(arena, summary, "view", VIEW_NAMES[result->plan->view]);
     json_add_number(arena, summary, "total_time_s", known_if(is_done, result_seconds(result, outcome->end_ns)));
     json_add_number(arena, summary, "step_time_s", result_step_ns(result) / 1e9);
@@ -105,6 +103,7 @@ cJSON *summary_json(Arena *arena, const Result *result) {
     json_add_text(arena, summary, "memory_source", MEMORY_SOURCE_NAMES[result->trace->ranks.items[0].memory]);
     json_add_number(arena, summary, "events", (double)outcome->events);
     json_add_number(arena, summary, "hook_calls", (double)outcome->hook_calls);
+    json_add(arena, summary, "clairvoyant", cJSON_CreateBool(result->is_clairvoyant));
     add_texts(arena, summary, "notes", result->notes);
     add_texts(arena, summary, "policy_printed", result->policy_printed);
     return summary;

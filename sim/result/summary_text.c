@@ -27,6 +27,20 @@ static void add_step_time(Prose *prose, const Result *result) {
     prose_add(prose, "\n");
 }
 
+static void add_reserved(Prose *prose, const Result *result, int32_t index) {
+    const DeviceOutcome *device = &result->outcome.devices.items[index];
+    const GpuSpec *gpu = result->job->cluster->devices.items[index].gpu;
+    if (gpu->allocator == ALLOCATOR_EXACT && gpu->context_bytes == 0)
+        return;
+    prose_add(prose, "Reserved     %s", SHOW_BYTES(device->peak_reserved_bytes));
+    if (gpu->allocator != ALLOCATOR_EXACT)
+        prose_add(prose, " by the %s allocator, of which %s is fragmentation and cache",
+                  ALLOCATOR_NAMES[gpu->allocator], SHOW_BYTES(device->peak_reserved_bytes - device->peak_bytes));
+    if (gpu->context_bytes > 0)
+        prose_add(prose, "; %s with the context", SHOW_BYTES(device->peak_reserved_bytes + gpu->context_bytes));
+    prose_add(prose, "\n");
+}
+
 static void add_memory(Prose *prose, const Result *result) {
     if (!result->knows_memory) {
         prose_add(prose, "Peak memory  not known; record with profile_memory=True\n");
@@ -51,6 +65,7 @@ static void add_memory(Prose *prose, const Result *result) {
         separator = ", ";
     }
     prose_add(prose, "\n");
+    add_reserved(prose, result, (int32_t)(fullest - devices));
 }
 
 static void add_job(Prose *prose, const Result *result) {
@@ -63,16 +78,29 @@ static void add_job(Prose *prose, const Result *result) {
     if (plan->parallel.microbatches > 1)
         prose_add(prose, ", %d microbatches each", plan->parallel.microbatches);
     prose_add(prose, "%s; the trace's %s\n", plan->reduces_gradients ? ", data parallel" : "", VIEW_NAMES[plan->view]);
-    if (!result->policy_name)
-        return;
+}
+
+static void add_policy(Prose *prose, const Result *result) {
     double drops = 0;
     double recomputations = 0;
+    double swaps = 0;
+    double copied_bytes[WAY_COUNT] = {0};
+    int64_t host_bytes = 0;
     for (int32_t i = 0; i < result->outcome.devices.count; i++) {
-        drops += (double)result->outcome.devices.items[i].drops;
-        recomputations += (double)result->outcome.devices.items[i].recomputations;
+        const DeviceOutcome *device = &result->outcome.devices.items[i];
+        drops += (double)device->drops;
+        recomputations += (double)device->recomputations;
+        swaps += (double)device->swaps;
+        copied_bytes[WAY_OUT] += device->copied_bytes[WAY_OUT];
+        copied_bytes[WAY_IN] += device->copied_bytes[WAY_IN];
+        host_bytes = MAX(host_bytes, device->peak_host_bytes);
     }
-    prose_add(prose, "Policy       %s: %.0f drops and %.0f recomputations in all, %lld hook calls\n",
-              result->policy_name, drops, recomputations, (long long)result->outcome.hook_calls);
+    prose_add(prose, "Policy       %s%s: %.0f drops and %.0f recomputations in all, %lld hook calls\n",
+              result->policy_name, result->is_clairvoyant ? " (clairvoyant: it sees the future)" : "", drops,
+              recomputations, (long long)result->outcome.hook_calls);
+    if (host_bytes > 0)
+        prose_add(prose, "Swapping     %.0f swaps in all, %s out and %s in; a device has up to %s on the host\n", swaps,
+                  SHOW_BYTES(copied_bytes[WAY_OUT]), SHOW_BYTES(copied_bytes[WAY_IN]), SHOW_BYTES(host_bytes));
 }
 
 static const char *device_cells(Arena *arena, const Result *result, int32_t index) {
@@ -137,13 +165,17 @@ const char *summary_text(Arena *arena, const Result *result) {
     Prose prose = {.arena = arena};
     for (int32_t i = 0; i < result->leading_notes; i++)
         prose_add(&prose, "%s\n\n", result->notes.items[i]);
+    if (result->search)
+        fit_add_search(&prose, result);
     if (result->status == STATUS_OK) {
         add_step_time(&prose, result);
         add_memory(&prose, result);
     } else {
-        prose_add(&prose, "Does not fit: %s\n", result->message);
+        fit_add_shortage(&prose, result);
     }
     add_job(&prose, result);
+    if (result->policy_name)
+        add_policy(&prose, result);
     if (result->status == STATUS_OK && result->knows_time) {
         add_devices(&prose, result);
         add_origins(&prose, result);

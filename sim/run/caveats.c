@@ -3,7 +3,7 @@
 
 #include "base/units.h"
 #include "lower/lower.h"
-#include "run/run.h"
+#include "run/simulation.h"
 
 // A known error of more than this share of the step gets a note.
 #define TOLERANCE 0.03
@@ -133,37 +133,10 @@ static void describe_steps(Arena *arena, const Scenario *scenario, const Result 
         compare_with_long_run(arena, scenario, result, notes);
 }
 
-static void describe_memory(Arena *arena, const Scenario *scenario, const Result *result, TextVec *notes) {
-    const Rank *rank = scenario->trace->ranks.items;
-    bool has_own_limit = scenario->memory.budget != NULL;
-    bool is_tight = false;
-    for (int32_t i = 0; i < result->plan->devices; i++) {
-        int64_t memory_bytes = scenario->cluster.devices.items[i].gpu->memory_bytes;
-        has_own_limit |= memory_bytes != UNLIMITED_BYTES &&
-                         memory_bytes != rank[i % scenario->trace->ranks.count].device_memory_bytes;
-        is_tight |= memory_bytes != UNLIMITED_BYTES &&
-                    (double)result->outcome.devices.items[i].peak_bytes > 0.9 * (double)memory_bytes;
-    }
-    if (!result->knows_memory && has_own_limit)
-        notes_add(arena, notes, "The trace says nothing of memory, so whether the job fits was not checked.");
-    if (rank->mode == MODE_SHAPES)
-        notes_add(arena, notes, "Only shapes were captured, so the peak lacks libraries' workspace.");
-    else if (rank->memory == MEMORY_ESTIMATED)
-        notes_add(
-            arena, notes,
-            "The peak is a low estimate: tensors go at their last use, and libraries' workspace is missing. Record "
-            "with profile_memory=True.");
-    if (rank->memory == MEMORY_SINCE_START)
-        notes_add(arena, notes,
-                  "The peak may lack what was allocated before the profiler started, such as the weights.");
-    if (rank->memory != MEMORY_GIVEN && result->knows_memory && result->status == STATUS_OK && is_tight)
-        notes_add(
-            arena, notes,
-            "The peak counts allocated bytes only. A real GPU also needs room for its context and the allocator's "
-            "fragmentation.");
-}
-
-void caveats_add(Arena *arena, const Scenario *scenario, Result *result) {
+void caveats_add(Simulation *simulation) {
+    Arena *arena = simulation->arena;
+    const Scenario *scenario = &simulation->scenario;
+    Result *result = &simulation->result;
     const Trace *trace = scenario->trace;
     bool is_changed = scenario->cluster.has_peer_links;
     for (int32_t i = 0; i < result->plan->devices; i++)
@@ -175,12 +148,13 @@ void caveats_add(Arena *arena, const Scenario *scenario, Result *result) {
                   "prediction for a real GPU.");
     if (result->status == STATUS_OK && result->outcome.steps.count > 0)
         describe_steps(arena, scenario, result, &notes);
+    memory_caveats_add_leading(simulation, &notes);
     result->leading_notes = notes.count;
     if (result->plan->view == VIEW_GRAPH && trace->ranks.items[0].timeline.activities.count > 0)
         compare_views(arena, trace, &notes);
     for (int32_t i = 0; i < result->notes.count; i++)
         notes_add(arena, &notes, "%s", result->notes.items[i]);
-    describe_memory(arena, scenario, result, &notes);
+    memory_caveats_add(simulation, &notes);
     for (int32_t i = 0; i < trace->remarks.count; i++)
         VEC_PUSH(arena, notes, names_text(trace->names, trace->remarks.items[i].text));
     result->notes = notes;

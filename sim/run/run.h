@@ -8,11 +8,10 @@ typedef struct {
     const char *policy_folder; // holds the shipped policies
     const char *result_path;   // or NULL
     const char *timeline_path; // or NULL
+    bool finds_batch;          // the run is that of the largest batch that fits
+    double slowdown_limit;     // for that search; 0 for none
 } RunOptions;
 
 // A job that does not fit is an answer: the status is then STATUS_OK, and `result->status` says so. Files are written
 // only if there is an answer.
 Status run_scenario(Arena *arena, Scenario *scenario, const RunOptions *options, Result *result, Error *error);
-
-// caveats.c: what the reader of this run should know about the trace and the cluster. Sets `leading_notes`.
-void caveats_add(Arena *arena, const Scenario *scenario, Result *result);

@@ -26,6 +26,7 @@ static const Field SCENARIO_FIELDS[] = {
     {"view", MEMBER(Scenario, view), .help = "which view of the trace runs", .choices = VIEW_NAMES},
     {"batch", MEMBER(Scenario, batch), .help = "samples a step, over all replicas", .low = 1},
     {"steps", MEMBER(Scenario, steps), .help = "to simulate", .low = 1, .high = 1e6},
+    {"step_order", MEMBER(Scenario, step_order), .help = "of a run longer than its trace", .choices = STEP_ORDER_NAMES},
     {"seed", MEMBER(Scenario, disturbances.seed), .help = "of every random draw", .initial = 1, .high = 1e15},
     {"stragglers", LIST(disturbances.stragglers, STRAGGLER_SCHEMA), .help = "slow devices"},
     {"degraded_links", LIST(disturbances.degraded_links, DEGRADED_LINK_SCHEMA), .help = "slow links"},
@@ -198,7 +199,11 @@ Status scenario_load(Arena *arena, const ScenarioSource *source, Scenario **load
     if (!scenario->cluster_spec)
         TRY(use_recorded_cluster(arena, scenario, deferred, error));
     TRY(build_cluster(arena, scenario, error));
-    scenario->request = (Request){.view = scenario->view, .batch = scenario->batch, .steps = scenario->steps};
+    scenario->request = (Request){.view = scenario->view,
+                                  .batch = scenario->batch,
+                                  .steps = scenario->steps,
+                                  .step_order = scenario->step_order,
+                                  .seed = scenario->disturbances.seed};
     fields_set_defaults(&PARALLEL_SCHEMA, &scenario->request.parallel);
     if (scenario->parallel)
         scenario->request.parallel = *scenario->parallel;

@@ -36,6 +36,7 @@ typedef struct {
     const Parallel *parallel;
     View view;
     int32_t batch, steps;
+    StepOrder step_order;
     Disturbances disturbances;
     const Policies *policies;
     // Derived:

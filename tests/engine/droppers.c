@@ -31,8 +31,9 @@ static Status drop_some_after(void *dice, Engine *engine, int32_t device, const 
     return drop_some(dice, engine, device, error);
 }
 
-static Status drop_some_at_end(void *dice, Engine *engine, int32_t device, int32_t step, Error *error) {
-    (void)step;
+static Status drop_some_at_end(void *dice, Engine *engine, int32_t device, int32_t step, int64_t lost_ns,
+                               Error *error) {
+    (void)step, (void)lost_ns;
     return drop_some(dice, engine, device, error);
 }
 
@@ -41,5 +42,6 @@ MemoryPolicy dropper_lru(void) {
 }
 
 MemoryPolicy dropper_random(Dice *dice) {
-    return (MemoryPolicy){dice, roll(dice, 0, 1), drop_some, drop_some_when_short, drop_some_after, drop_some_at_end};
+    return (MemoryPolicy){
+        dice, roll(dice, 0, 1), drop_some, drop_some_when_short, drop_some_after, .on_step_end = drop_some_at_end};
 }

@@ -32,7 +32,8 @@ def test_out_of_memory_is_an_answer(simulate, op):
     assert simulate(ops, tensors, {"gpu": {"memory": 60}}).peak == 60
     nodes = [{}, {"gpu": {"memory": 59}}]
     shortage = simulate(ops, tensors, cluster={"nodes": nodes}, status=3).summary["shortage"]
-    assert shortage == {"device": 1, "op": "b", "asked_bytes": 30, "free_bytes": 29, "capacity_bytes": 59}
+    expected = {"device": 1, "op": "b", "asked_bytes": 30, "free_bytes": 29, "capacity_bytes": 59}
+    assert {key: shortage[key] for key in expected} == expected
 
 
 def test_weights_that_do_not_fit_are_not_sent_to_a_policy(simulate, op):

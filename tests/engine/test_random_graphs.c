@@ -157,8 +157,8 @@ static void on_span(void *context, const Span *span) {
     oracle->operators++;
 }
 
-static void on_memory(void *context, int32_t device, int64_t time_ns, int64_t allocated_bytes) {
-    (void)device, (void)time_ns;
+static void on_memory(void *context, int32_t device, int64_t time_ns, int64_t allocated_bytes, int64_t reserved_bytes) {
+    (void)device, (void)time_ns, (void)reserved_bytes;
     Oracle *oracle = context;
     CHECK(oracle, allocated_bytes >= 0 && allocated_bytes <= oracle->capacity_bytes, "a change of memory");
     oracle->allocated_bytes = allocated_bytes;
@@ -196,8 +196,8 @@ static DeviceOutcome watch(Arena *arena, Oracle oracle, const Job *job, const Me
     oracle.capacity_bytes = capacity_bytes;
     Observer observer = {&oracle, on_span, on_memory, .on_decision = on_decision};
     Outcome outcome;
-    Status status =
-        engine_run(arena, &(EngineSetup){job, NULL, &capacity_bytes, policy, &observer, 1}, &outcome, error);
+    Status status = engine_run(
+        arena, &(EngineSetup){job, NULL, &capacity_bytes, policy, &observer, .observer_count = 1}, &outcome, error);
     CHECK(&oracle, status == STATUS_OK || status == STATUS_DOES_NOT_FIT, error->message);
     if (status != STATUS_OK)
         return (DeviceOutcome){0};
@@ -257,7 +257,8 @@ TEST(side_streams_across_microbatches) {
         MemoryPolicy chaos = dropper_random(&dice);
         Observer observer = {&oracle, .on_memory = on_memory};
         Outcome outcome;
-        ASSERT_OK(engine_run(scratch, &(EngineSetup){&job, NULL, NULL, &chaos, &observer, 1}, &outcome, error));
+        ASSERT_OK(engine_run(scratch, &(EngineSetup){&job, NULL, NULL, &chaos, &observer, .observer_count = 1},
+                             &outcome, error));
         TensorSet resident = graph.found;
         for (int32_t i = 0; i < GRAPH_OPS; i++)
             resident &= ~graph.ops[i].frees;

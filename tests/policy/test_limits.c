@@ -73,7 +73,7 @@ TEST(garbage_does_not_count) {
 }
 
 TEST(nothing_reaches_outside) {
-    const char *const names[] = {"io", "os", "debug", "package", "require", "dofile", "loadfile", "coroutine"};
+    const char *const names[] = {"io", "os", "debug", "package", "dofile", "loadfile", "coroutine"};
     for (int32_t i = 0; i < LENGTH(names); i++)
         ASSERT_REFUSED(text_format(arena, "local _ = %s", names[i]), "mine.lua:1:", names[i], "is not available");
     ASSERT_REFUSED("load(function() end)", "string expected");

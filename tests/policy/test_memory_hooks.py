@@ -130,3 +130,58 @@ def test_an_operators_own_tensors_cannot_be_dropped_for_it(run):
 def test_another_devices_table_is_refused(run):
     hooks = "on_start = function(device) FIRST = rawget(_G, 'FIRST') or device; FIRST:now() end"
     assert "another device's table" in run(hooks, 1, {"cluster": {"nodes": [{"gpus": 2}]}})["message"]
+
+
+def test_what_a_policy_that_swaps_sees(run):
+    hooks = """swaps = true, on_shortage = function(device)
+        for tensor, bytes, last_used, cost, wait, copied in device:victims() do
+            print(tensor, bytes, last_used, cost, wait, copied)
+        end
+        device:swap(2)
+        print(device:room(), device:live(), device:backlog())
+    end,
+    after_copy = function(device, way)
+        print(way, device:now(), device:swapped_bytes(), device:tensor(2).swapped, (device:swapped()(device)))
+    end,
+    on_step_end = function(_, _, lost) print(lost) end"""
+    cluster = {"nodes": [{"host_link": {"bandwidth": 50}}]}
+    assert printed(run(hooks, scenario={"cluster": cluster}, budget=557)) == [
+        "1 400 6.0 6.0 8.0 false",
+        "2 100 8.0 2.0 2.0 false",
+        "150 507 2.0 0.0",
+        "out 10.0 100 true 2",
+        "in 13.0 0 false nil",
+        "4.0",
+    ]
+
+
+def test_an_operators_accesses_and_the_future(run):
+    hooks = """clairvoyant = true, after_operator = function(device, op)
+        for tensor, bytes, mode, alive in device:accesses() do
+            if bytes > 100 then print(op.demand, mode, alive, device:tensor(tensor).saved, device:next_use(tensor)) end
+        end
+    end"""
+    assert printed(run(hooks)) == ["407 create true false 0", "407 write true true 2", "507 read false false inf"]
+
+
+@pytest.mark.parametrize(
+    ("trait", "body", "message"),
+    [
+        ("", "device:swap(1)", "add `swaps = true`"),
+        ("", "device:next_use(1)", "add `clairvoyant = true`"),
+        ("", "for _ in device:accesses() do end", "call it from after_operator"),
+        ("swaps = true,", "device:swap(0)", 'cannot swap "w": no operator creates it'),
+        ("swaps = true,", "device:swap(1); device:drop(1)", "on its way"),
+        ("swaps = true,", "device:prefetch(1)", "not on the host alone"),
+        ("", "require('../../tests/released/1/policy')", "no shipped file"),
+        ("", "require('lib/none')", "no shipped file"),
+    ],
+)
+def test_what_needs_declaring_or_cannot_be_done(run, trait, body, message):
+    assert message in run(f"{trait} on_shortage = function(device) {body} end", status=1, budget=557)["message"]
+
+
+def test_a_policy_can_build_on_a_shipped_one(run):
+    assert run('return { kind = "memory", on_shortage = require("memory/lru").on_shortage }', budget=557)[
+        "steps_s"
+    ] == [16]

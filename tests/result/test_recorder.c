@@ -50,8 +50,8 @@ TEST(the_largest_cluster_shares_the_budget_and_keeps_its_peaks) {
     Recorder *recorder = recorder_new(arena, job_new(arena, MAX_DEVICES));
     Observer observer = recorder_observer(recorder);
     for (int64_t time_ns = 0; time_ns < 1000; time_ns++) {
-        observer.on_memory(observer.context, MAX_DEVICES - 2, time_ns, time_ns == 300 ? 5000 : time_ns);
-        observer.on_memory(observer.context, MAX_DEVICES - 1, time_ns, time_ns);
+        observer.on_memory(observer.context, MAX_DEVICES - 2, time_ns, time_ns == 300 ? 5000 : time_ns, 0);
+        observer.on_memory(observer.context, MAX_DEVICES - 1, time_ns, time_ns, 0);
     }
     assert_int_equal(recorder->link_use.bins, 8);
     // Eight bins of 128 ns.

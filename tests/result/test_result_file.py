@@ -13,7 +13,7 @@ import pytest
 from pytest import approx
 
 PARTS = ["compute_s", "memory_s", "communication_s", "peers_s", "host_s"]
-TABLES = ["steps", "devices", "memory", "links", "link_use", "decisions", "slowdowns", "notes"]
+TABLES = ["steps", "devices", "memory", "reserved", "links", "link_use", "decisions", "slowdowns", "notes"]
 GB = 10**9
 
 
@@ -87,6 +87,7 @@ def test_devices(simulate, ring):
     peaks = {name: devices[name][0] for name in devices if name.startswith("peak_") and devices[name][0]}
     assert peaks == {
         "peak_allocated_bytes": 3.25 * GB,
+        "peak_reserved_bytes": 3.25 * GB,
         "peak_parameter_bytes": 2 * GB,
         "peak_activation_bytes": 0.25 * GB,
         "peak_gradient_bytes": GB,

@@ -1,0 +1,158 @@
+#include <math.h>
+
+#include "engine/memory_control.h"
+#include "engine/state.h"
+
+int64_t engine_now_ns(const Engine *engine) {
+    return engine->now_ns;
+}
+
+int32_t engine_step(const Engine *engine) {
+    return engine->outcome->steps.count;
+}
+
+DeviceFacts memory_device_facts(const Engine *engine, int32_t device) {
+    const Memory *memory = &engine->devices[device].memory;
+    const Swapping *swapping = memory->swapping;
+    return (DeviceFacts){memory->allocated_bytes,
+                         memory_reserved_bytes(memory),
+                         memory->capacity_bytes,
+                         swapping ? swapping->streams[WAY_IN].background.bytes - swapping->leaving_bytes : 0,
+                         memory->live_bytes,
+                         swapping ? swapping->out_bytes : 0,
+                         engine->devices[device].program->layers};
+}
+
+int32_t memory_tensor_count(const Engine *engine, int32_t device) {
+    return engine->devices[device].program->tensors.count;
+}
+
+static const char *common_obstacle(const DeviceRun *device, int32_t tensor) {
+    const TensorRun *run = &device->memory.tensors[tensor];
+    const Swapping *swapping = device->memory.swapping;
+    if (!run->resident || (run->lives == 0 && !device->memory.is_last_resort))
+        return "it is not in memory";
+    if (device_tensor(device, tensor)->bytes == 0)
+        return "it has no bytes";
+    if (run->locks > 0)
+        return "an operator is using it";
+    if (swapping && (swapping->tensors[tensor].leaving || swapping->tensors[tensor].arriving))
+        return "it is on its way to the host, or back";
+    return NULL;
+}
+
+static const Value *value_of(const DeviceRun *device, int32_t tensor) {
+    return &device->lanes[COMPUTE_LANE].body->values.items[device->memory.tensors[tensor].value];
+}
+
+static const char *drop_obstacle(const DeviceRun *device, int32_t tensor) {
+    const TensorRun *run = &device->memory.tensors[tensor];
+    if (run->value == NONE)
+        return "it cannot be recomputed";
+    if (device->memory.is_last_resort)
+        return "an operator is waiting for it";
+    if (!run->expired && device->lanes[COMPUTE_LANE].done >= value_of(device, tensor)->droppable_before)
+        return "what it was made from is gone or overwritten";
+    return NULL;
+}
+
+static const char *swap_obstacle(const DeviceRun *device, int32_t tensor) {
+    const ProgramTensor *described = device_tensor(device, tensor);
+    if (!device->memory.swapping)
+        return "the policy does not swap";
+    if (!swap_is_allowed(device, tensor))
+        return described->pinned ? "another stream may need it at any time"
+                                 : "no operator creates it, and its kind is not offloaded";
+    if (device->memory.swapping->tensors[tensor].host == HOST_NONE &&
+        !swap_host_has_room(device, described->bytes, true))
+        return "the host's memory is full";
+    return NULL;
+}
+
+const char *memory_drop_obstacle(const Engine *engine, int32_t device, int32_t tensor) {
+    const DeviceRun *owner = &engine->devices[device];
+    const char *obstacle = common_obstacle(owner, tensor);
+    if (swap_is_out(owner, tensor))
+        obstacle = owner->memory.tensors[tensor].locks > 0 || owner->memory.tensors[tensor].lives == 0
+                       ? "an operator is waiting for it"
+                       : NULL;
+    return obstacle ? obstacle : drop_obstacle(owner, tensor);
+}
+
+const char *memory_swap_obstacle(const Engine *engine, int32_t device, int32_t tensor) {
+    const char *obstacle = common_obstacle(&engine->devices[device], tensor);
+    return obstacle ? obstacle : swap_obstacle(&engine->devices[device], tensor);
+}
+
+static double swap_wait_ns(const Engine *engine, const DeviceRun *device, int32_t tensor) {
+    switch (device->memory.swapping->tensors[tensor].host) {
+    case HOST_CLEAN:
+        return 0;
+    case HOST_COPYING:
+        return copy_remaining_ns(engine, device, WAY_OUT);
+    default:
+        return copy_backlog_ns(engine, device, WAY_OUT, true) +
+               copy_expected_ns(device, WAY_OUT, device_tensor(device, tensor)->bytes);
+    }
+}
+
+TensorFacts memory_tensor_facts(const Engine *engine, int32_t device, int32_t tensor) {
+    const DeviceRun *owner = &engine->devices[device];
+    const TensorRun *run = &owner->memory.tensors[tensor];
+    const Swapping *swapping = owner->memory.swapping;
+    bool is_free = !common_obstacle(owner, tensor);
+    bool is_alive = run->lives > 0 && !run->expired;
+    return (TensorFacts){
+        .tensor = device_tensor(owner, tensor),
+        .alive = is_alive,
+        .resident = run->resident,
+        .swapped = swap_is_out(owner, tensor),
+        .copied = swapping && swapping->tensors[tensor].host != HOST_NONE,
+        .saved = is_alive && run->value != NONE &&
+                 owner->lanes[COMPUTE_LANE].done > value_of(owner, tensor)->last_forward_use,
+        .droppable = is_free ? !drop_obstacle(owner, tensor) : !memory_drop_obstacle(engine, device, tensor),
+        .last_used_ns = run->last_used_ns,
+        .requested_ns = run->requested_ns,
+        .cost_ns = run->cost_ns,
+        .swap_ns = is_free && !swap_obstacle(owner, tensor) ? swap_wait_ns(engine, owner, tensor) : INFINITY};
+}
+
+// The lowest above `after` that is in both sets.
+static int32_t next_bit(const DeviceRun *device, const uint64_t *set, const uint64_t *other, int32_t after) {
+    for (int32_t tensor = after + 1; tensor < device->program->tensors.count; tensor += 64 - tensor % 64) {
+        uint64_t bits = (set[tensor / 64] & other[tensor / 64]) >> (unsigned)(tensor % 64);
+        if (bits)
+            return tensor + __builtin_ctzll(bits);
+    }
+    return NONE;
+}
+
+static int32_t next_releasable(const DeviceRun *device, int32_t tensor, bool by_swapping) {
+    while ((tensor = next_bit(device, device->memory.in_memory, device->memory.eligible, tensor)) != NONE) {
+        if (!common_obstacle(device, tensor) &&
+            (!drop_obstacle(device, tensor) || (by_swapping && !swap_obstacle(device, tensor))))
+            break;
+    }
+    return tensor;
+}
+
+int32_t memory_next_candidate(const Engine *engine, int32_t device, int32_t after) {
+    return next_releasable(&engine->devices[device], after, false);
+}
+
+int32_t memory_next_victim(const Engine *engine, int32_t device, int32_t after) {
+    return next_releasable(&engine->devices[device], after, true);
+}
+
+int32_t memory_next_swapped(const Engine *engine, int32_t device, int32_t after) {
+    const Swapping *swapping = engine->devices[device].memory.swapping;
+    return swapping ? next_bit(&engine->devices[device], swapping->fetchable, swapping->fetchable, after) : NONE;
+}
+
+double memory_copy_ns(const Engine *engine, int32_t device, Way way, int64_t bytes) {
+    return copy_expected_ns(&engine->devices[device], way, bytes);
+}
+
+double memory_backlog_ns(const Engine *engine, int32_t device, Way way) {
+    return copy_backlog_ns(engine, &engine->devices[device], way, false);
+}

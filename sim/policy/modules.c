@@ -1,0 +1,34 @@
+// `require`, for building on the shipped policies and their shared parts. It reaches no other file, so a policy's text
+// and the program's version are all that a result depends on.
+#include "policy/library.h"
+
+enum { FOLDER_UPVALUE = 1, LOADED_UPVALUE };
+
+static bool is_shipped_name(const char *name) {
+    const char *letters = "abcdefghijklmnopqrstuvwxyz0123456789_-";
+    const char *rest = name + strspn(name, letters);
+    return rest > name && *rest == '/' && rest[1 + strspn(rest + 1, letters)] == '\0';
+}
+
+static int require_shipped(lua_State *lua) {
+    const char *name = luaL_checkstring(lua, 1);
+    if (lua_getfield(lua, lua_upvalueindex(LOADED_UPVALUE), name) != LUA_TNIL)
+        return 1;
+    const char *path = lua_pushfstring(lua, "%s/%s.lua", lua_tostring(lua, lua_upvalueindex(FOLDER_UPVALUE)), name);
+    int status = is_shipped_name(name) ? luaL_loadfilex(lua, path, "t") : LUA_ERRFILE;
+    if (status == LUA_ERRFILE)
+        return luaL_error(lua, "\"%s\" is no shipped file; require takes a name such as \"memory/dome\"", name);
+    if (status != LUA_OK)
+        return lua_error(lua);
+    lua_call(lua, 0, 1);
+    lua_pushvalue(lua, -1);
+    lua_setfield(lua, lua_upvalueindex(LOADED_UPVALUE), name);
+    return 1;
+}
+
+void modules_open(lua_State *lua, const char *shipped_folder) {
+    lua_pushstring(lua, shipped_folder);
+    lua_newtable(lua);
+    lua_pushcclosure(lua, require_shipped, LOADED_UPVALUE);
+    lua_setglobal(lua, "require");
+}

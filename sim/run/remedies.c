@@ -1,0 +1,162 @@
+// What would make a job fit. Each remedy is simulated, and is offered only if it works.
+#include <math.h>
+
+#include "run/simulation.h"
+
+// Advice must not take much longer than the answer. These count the tasks of one trial.
+#define MOST_TASKS_FOR_ALL 1e5
+#define MOST_TASKS_FOR_ONE 1e7
+// A remedy that repeats each operator more often than this is none.
+enum { THRASHING_RATIO = 5 };
+
+typedef struct {
+    Simulation *failed;
+    Simulation base; // the same, with fewer steps
+} Advising;
+
+static void offer(const Advising *advising, Remedy remedy) {
+    VEC_PUSH(advising->failed->arena, advising->failed->result.remedies, remedy);
+}
+
+static Simulation variant_of(const Advising *advising) {
+    return simulation_variant(&advising->base, arena_child_new(advising->base.arena));
+}
+
+// Frees the variant. A fault in it only means that it is no remedy.
+static bool try_variant(Simulation *variant, double *step_ns) {
+    Error ignored;
+    bool fits = simulation_prepare(variant, &ignored) == STATUS_OK && simulation_run(variant, &ignored) == STATUS_OK &&
+                variant->result.status == STATUS_OK;
+    *step_ns = fits ? result_step_ns(&variant->result) : NAN;
+    for (int32_t i = 0; fits && i < variant->result.plan->devices; i++) {
+        // Swapping over a link that is not described would look free.
+        if (variant->result.outcome.devices.items[i].swaps > 0 && !variant->result.job->devices.items[i].to_host)
+            *step_ns = NAN;
+    }
+    arena_child_free(variant->arena);
+    return fits;
+}
+
+static void try_memory(Advising *advising) {
+    Error ignored;
+    if (simulation_run_unlimited(&advising->base, &ignored) != STATUS_OK)
+        return;
+    const Result *unlimited = advising->base.unlimited;
+    int64_t bytes = 0;
+    for (int32_t i = 0; i < unlimited->outcome.devices.count; i++)
+        bytes = MAX(bytes, unlimited->outcome.devices.items[i].peak_reserved_bytes +
+                               unlimited->job->cluster->devices.items[i].gpu->context_bytes);
+    // Four digits are shown, and they must be enough.
+    double unit = pow(10, MAX(0, floor(log10((double)MAX(bytes, 1))) - 3));
+    const char *text =
+        text_format(advising->failed->arena, "%s of memory%s", SHOW_BYTES(ceil((double)bytes / unit) * unit),
+                    advising->failed->scenario.memory.budget ? " and no budget" : "");
+    offer(advising, (Remedy){"memory", NULL, (double)bytes, text, result_step_ns(unlimited)});
+}
+
+static void try_expandable(const Advising *advising) {
+    const Cluster *cluster = &advising->base.scenario.cluster;
+    if (cluster->devices.items[advising->failed->result.outcome.shortage.device].gpu->allocator != ALLOCATOR_CACHING)
+        return;
+    Simulation variant = variant_of(advising);
+    Device *devices = variant.scenario.cluster.devices.items = ARENA_NEW(variant.arena, Device, cluster->devices.count);
+    GpuSpec *gpus = ARENA_NEW(variant.arena, GpuSpec, cluster->devices.count);
+    for (int32_t i = 0; i < cluster->devices.count; i++) {
+        devices[i] = cluster->devices.items[i];
+        gpus[i] = *devices[i].gpu;
+        gpus[i].allocator = gpus[i].allocator == ALLOCATOR_CACHING ? ALLOCATOR_EXPANDABLE : gpus[i].allocator;
+        devices[i].gpu = &gpus[i];
+    }
+    Remedy remedy = {"allocator", "expandable", .text = "expandable segments"};
+    if (try_variant(&variant, &remedy.step_ns))
+        offer(advising, remedy);
+}
+
+// The fewest that keep the batch, with microbatches of at most this size.
+static void try_microbatches(const Advising *advising, int64_t most_samples) {
+    enum { MOST_TRIALS = 3, MOST_MICROBATCHES = 64 };
+    const Plan *plan = advising->base.result.plan;
+    int64_t samples = plan_local_batch(plan);
+    for (int32_t count = 2, trials = 0; count <= MOST_MICROBATCHES && trials < MOST_TRIALS; count++) {
+        if (samples % count != 0 || samples / count > most_samples)
+            continue;
+        trials++;
+        Simulation variant = variant_of(advising);
+        variant.scenario.request.batch = (int64_t)plan_batch(plan);
+        variant.scenario.request.parallel.microbatches = count;
+        Remedy remedy = {"microbatches", NULL, count,
+                         .text = text_format(advising->failed->arena, "the same batch in %d microbatches", count)};
+        if (try_variant(&variant, &remedy.step_ns)) {
+            offer(advising, remedy);
+            return;
+        }
+    }
+}
+
+// A budget that is a share would shrink with the batch.
+static void try_batches(const Advising *advising) {
+    const Plan *plan = advising->base.result.plan;
+    BatchTrial largest;
+    Error ignored;
+    if (advising->failed->scenario.memory.budget_share > 0 || !batch_can_vary(&advising->base) ||
+        batch_search_below(&advising->base, &largest, &ignored) != STATUS_OK || largest.batch == 0)
+        return;
+    offer(advising,
+          (Remedy){"batch", NULL, (double)largest.batch,
+                   text_format(advising->failed->arena, "a batch of %lld", (long long)largest.batch), largest.step_ns});
+    try_microbatches(advising, largest.batch / plan->job_size / plan->parallel.microbatches);
+}
+
+// The first that works, from the least to the most that it asks of a runtime.
+static void try_policies(const Advising *advising) {
+    static const struct {
+        const char *use, *offload, *text;
+    } CHOICES[] = {{"dtr", NULL, "the memory policy dtr"},
+                   {"dome", NULL, "the memory policy dome"},
+                   {"dome", "all", "the memory policy dome with offload=all"}};
+    for (int32_t i = 0; advising->base.result.plan->has_dataflow && i < LENGTH(CHOICES); i++) {
+        Simulation variant = variant_of(advising);
+        cJSON *settings = json_own(variant.arena, cJSON_CreateObject());
+        if (CHOICES[i].offload)
+            json_add_text(variant.arena, settings, "offload", CHOICES[i].offload);
+        const Place *root = &variant.scenario.document->root;
+        variant.scenario.memory =
+            (MemorySettings){CHOICES[i].use, .settings = settings, .place = *root, .use_place = *root};
+        variant.scenario.request.has_memory_policy = variant.scenario.request.names_memory_policy = true;
+        variant.scenario.request.view = VIEW_GRAPH;
+        Remedy remedy = {"policy", CHOICES[i].use, .text = CHOICES[i].text};
+        if (try_variant(&variant, &remedy.step_ns)) {
+            offer(advising, remedy);
+            return;
+        }
+    }
+}
+
+void remedies_add(Simulation *simulation) {
+    const Result *result = &simulation->result;
+    const Job *job = result->job;
+    if (result->outcome.shortage.cause == SHORTAGE_DEADLINE || !simulation->setup.capacity_bytes)
+        return;
+    // Memory settles within two passes through the trace, so a long run is cut there, or after the step that failed.
+    int32_t rounds = MAX(2 * job->devices.items[0].program->rounds.count, result->outcome.shortage.step + 1);
+    bool is_cut = result->plan->view == VIEW_GRAPH && rounds < job->rounds;
+    double tasks = is_cut ? job->task_count / job->rounds * rounds : job->task_count;
+    if (tasks > MOST_TASKS_FOR_ONE)
+        return;
+    Advising advising = {simulation, simulation_variant(simulation, arena_child_new(simulation->arena))};
+    advising.base.setup.thrashing_ratio = THRASHING_RATIO;
+    if (is_cut) {
+        advising.base.scenario.request.steps = rounds;
+        advising.base.scenario.request.view = VIEW_GRAPH;
+    }
+    Error ignored;
+    if (simulation_prepare(&advising.base, &ignored) == STATUS_OK) {
+        try_memory(&advising);
+        if (tasks <= MOST_TASKS_FOR_ALL) {
+            try_expandable(&advising);
+            try_batches(&advising);
+            try_policies(&advising);
+        }
+    }
+    arena_child_free(advising.base.arena);
+}

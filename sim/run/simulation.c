@@ -1,0 +1,121 @@
+#include "run/simulation.h"
+
+#include <math.h>
+
+#include "lower/lower.h"
+
+static Status load_policy(Simulation *simulation, Error *error) {
+    const Scenario *scenario = &simulation->scenario;
+    const MemorySettings *memory = &scenario->memory;
+    if (!scenario->request.has_memory_policy)
+        return STATUS_OK;
+    PolicyRequest request = {
+        "memory",       memory->use,         &memory->use_place,        memory->settings,
+        &memory->place, MEMORY_SETTING_KEYS, simulation->policy_folder, scenario->disturbances.seed};
+    TRY(policy_load(simulation->arena, &request, &simulation->policy, error));
+    MemoryPolicy *hooks = ARENA_NEW(simulation->arena, MemoryPolicy, 1);
+    *hooks = policy_memory_hooks(simulation->policy);
+    hooks->decision_cost_ns = memory->decision_cost_ns;
+    simulation->setup.memory_policy = hooks;
+    simulation->result.policy_name = memory->use;
+    simulation->result.policy_source = policy_source(simulation->policy);
+    simulation->result.is_clairvoyant = hooks->clairvoyant;
+    return STATUS_OK;
+}
+
+static Status prepare_job(Simulation *simulation, Error *error) {
+    Arena *arena = simulation->arena;
+    Scenario *scenario = &simulation->scenario;
+    Result *result = &simulation->result;
+    const Place *root = &scenario->document->root;
+    Plan *plan = ARENA_NEW(arena, Plan, 1);
+    Job *job = ARENA_NEW(arena, Job, 1);
+    TRY(plan_make(arena, &scenario->request, scenario->trace, &scenario->cluster, root, plan, &result->notes, error));
+    // Variants share the stragglers of the simulation that they come from.
+    if (!simulation->setup.disturbances)
+        TRY(disturbances_resolve(arena, &scenario->disturbances, &scenario->cluster, plan->devices, root, error));
+    simulation->setup.disturbances = &scenario->disturbances;
+    TRY(place_locate(root, lower(arena, scenario->trace, plan, &scenario->cluster, job, &result->notes, error), error));
+    result->plan = plan;
+    result->job = simulation->setup.job = job;
+    result->knows_time = scenario->trace->ranks.items[0].mode != MODE_SHAPES;
+    result->knows_memory = true;
+    for (int32_t i = 0; i < scenario->trace->ranks.count; i++)
+        result->knows_memory &= scenario->trace->ranks.items[i].memory != MEMORY_UNKNOWN;
+    return STATUS_OK;
+}
+
+Status simulation_run_unlimited(Simulation *simulation, Error *error) {
+    if (simulation->unlimited)
+        return STATUS_OK;
+    Result *result = ARENA_NEW(simulation->arena, Result, 1);
+    *result = simulation->result;
+    result->status = STATUS_OK;
+    EngineSetup setup = {result->job, .disturbances = simulation->setup.disturbances};
+    Status status = engine_run(simulation->arena, &setup, &result->outcome, error);
+    simulation->unlimited = status == STATUS_OK ? result : NULL;
+    return place_locate(&simulation->scenario.document->root, status, error);
+}
+
+// A budget that is a share needs a first run with no limit, to find each device's peak.
+static Status set_capacities(Simulation *simulation, Error *error) {
+    const MemorySettings *memory = &simulation->scenario.memory;
+    const Job *job = simulation->setup.job;
+    if (!simulation->result.knows_memory || simulation->setup.capacity_bytes)
+        return STATUS_OK;
+    if (memory->budget_share > 0)
+        TRY(simulation_run_unlimited(simulation, error));
+    int64_t *capacity_bytes = ARENA_NEW(simulation->arena, int64_t, job->devices.count);
+    for (int32_t i = 0; i < job->devices.count; i++) {
+        int64_t own_bytes = gpu_usable_bytes(job->cluster->devices.items[i].gpu);
+        int64_t budget_bytes = memory->budget_bytes;
+        if (simulation->unlimited)
+            budget_bytes = llround(memory->budget_share *
+                                   (double)simulation->unlimited->outcome.devices.items[i].peak_reserved_bytes);
+        bool budget_binds = memory->budget && (own_bytes == UNLIMITED_BYTES || budget_bytes < own_bytes);
+        capacity_bytes[i] = budget_binds ? budget_bytes : own_bytes;
+    }
+    simulation->setup.capacity_bytes = capacity_bytes;
+    return STATUS_OK;
+}
+
+Status simulation_prepare(Simulation *simulation, Error *error) {
+    const Scenario *scenario = &simulation->scenario;
+    simulation->result = (Result){.message = "", .trace = scenario->trace, .seed = scenario->disturbances.seed};
+    TRY(load_policy(simulation, error));
+    TRY(prepare_job(simulation, error));
+    return set_capacities(simulation, error);
+}
+
+static const char *advice(const Simulation *simulation) {
+    const Shortage *shortage = &simulation->result.outcome.shortage;
+    if (shortage->cause == SHORTAGE_RESIDENT)
+        return "or smaller weights, optimizer state or inputs";
+    if (shortage->host_is_full)
+        return "or more \"host_memory\", or smaller microbatches";
+    return simulation->policy ? "or smaller microbatches" : "or smaller microbatches, or a memory policy such as dtr";
+}
+
+Status simulation_run(Simulation *simulation, Error *error) {
+    Result *result = &simulation->result;
+    result->status = engine_run(simulation->arena, &simulation->setup, &result->outcome, error);
+    if (simulation->policy)
+        result->policy_printed = policy_printed(simulation->policy);
+    if (result->status == STATUS_DOES_NOT_FIT) {
+        result->message = text_format(simulation->arena, "%s; it needs more memory%s, %s", error->message,
+                                      simulation->scenario.memory.budget ? " or budget" : "", advice(simulation));
+        return STATUS_OK;
+    }
+    // A policy's fault names its own file.
+    bool is_scenario_fault = result->status == STATUS_BAD_INPUT || !simulation->policy;
+    return is_scenario_fault ? place_locate(&simulation->scenario.document->root, result->status, error)
+                             : result->status;
+}
+
+Simulation simulation_variant(const Simulation *simulation, Arena *arena) {
+    const EngineSetup *setup = &simulation->setup;
+    return (Simulation){arena, simulation->scenario, simulation->policy_folder,
+                        .setup = {.disturbances = setup->disturbances,
+                                  .capacity_bytes = setup->capacity_bytes,
+                                  .thrashing_ratio = setup->thrashing_ratio}};
+}

@@ -1,0 +1,44 @@
+// One scenario on its way through the engine, with no files. Searches and advice run variants of the user's so.
+#pragma once
+
+#include "policy/policy.h"
+#include "result/result.h"
+#include "scenario/scenario.h"
+
+// Set the first three members, and a variant's limits in `setup`.
+typedef struct {
+    Arena *arena;
+    Scenario scenario; // a copy, to change at will
+    const char *policy_folder;
+    EngineSetup setup;
+    Policy *policy;
+    Result result;
+    const Result *unlimited;
+} Simulation;
+
+// Loads the policy and lowers the job. Capacities that `setup` has already are kept. It must not move afterwards.
+Status simulation_prepare(Simulation *simulation, Error *error);
+// A job that does not fit is an answer: the status is then STATUS_OK, and `result.status` says so.
+Status simulation_run(Simulation *simulation, Error *error);
+// Sets `unlimited`: the same job with no policy and no limit on memory.
+Status simulation_run_unlimited(Simulation *simulation, Error *error);
+// The same question in another arena, with the same bytes on each device, not yet prepared.
+Simulation simulation_variant(const Simulation *simulation, Arena *arena);
+
+// batch_search.c: the largest batch of a prepared simulation, under its policy and with none.
+Status batch_search(const Simulation *simulation, double slowdown_limit, BatchSearch *search, Error *error);
+// The largest below its own, which does not fit, by plain bisection. Its batch is 0 if there is none.
+Status batch_search_below(const Simulation *simulation, BatchTrial *largest, Error *error);
+// Makes a prepared simulation stop once its steps have taken so many times as long as with no limit on memory.
+Status batch_limit_slowdown(Simulation *simulation, double slowdown_limit, Error *error);
+// Whether its memory follows the batch, so that there is something to search.
+bool batch_can_vary(const Simulation *simulation);
+
+// remedies.c: tries what might make a job fit that did not.
+void remedies_add(Simulation *simulation);
+
+// caveats.c: what the reader of this run should know about the trace and the cluster. Sets `leading_notes`.
+void caveats_add(Simulation *simulation);
+// memory_caveats.c: what must be read before the answer, and the rest.
+void memory_caveats_add_leading(const Simulation *simulation, TextVec *notes);
+void memory_caveats_add(const Simulation *simulation, TextVec *notes);
