@@ -28,7 +28,7 @@ class Step:
         def amount(record: Record, key: str) -> float:
             return float(record.get(key, 0) + batch * record.get(f"{key}_per_sample", 0))
 
-        self.times = [(amount(op, "time") + op.get("gap", 0)) / speed for op in ops]
+        self.times: list[float] = [(amount(op, "time") + op.get("gap", 0)) / speed for op in ops]
         self.workspaces = [amount(op, "workspace") for op in ops]
         places: dict[str, dict[str, list[int]]] = {name: {} for name in tensors}
         for index, op in enumerate(ops):
@@ -65,15 +65,15 @@ class Step:
         needed = sorted(
             (life.seconds_per_byte, life.size) for life in others if life.size and max(life.reads, default=0) > peak
         )
-        excess: float = demands[peak] - budget - sum(life.size for life in others) + sum(size for _, size in needed)
-        before, after = sum(self.times[:peak]), sum(self.times[peak + 1 :])
+        excess = demands[peak] - budget - sum(life.size for life in others) + sum(size for _, size in needed)
+        before, during, after = sum(self.times[:peak]), self.times[peak], sum(self.times[peak + 1 :])
 
         def seconds(dropped: float) -> float:
             copying, recomputing = (excess - dropped) / bandwidth, 0.0
             for price, size in needed:
                 recomputing += price * min(size, dropped) if dropped > 0 else 0
                 dropped -= size
-            return max(before, copying) + self.times[peak] + max(after + recomputing, copying)
+            return max(before, copying) + during + max(after + recomputing, copying)
 
         # It is convex.
         low, high = 0.0, max(0.0, min(excess, sum(size for price, size in needed if price < math.inf)))

@@ -11,10 +11,13 @@ enum { THRASHING_RATIO = 5 };
 
 typedef struct {
     Simulation *failed;
-    Simulation base; // the same, with fewer steps
+    Simulation base; // the same, perhaps with fewer steps
 } Advising;
 
 static void offer(const Advising *advising, Remedy remedy) {
+    // The first steps of a run do not tell its mean.
+    if (advising->base.result.job->rounds < advising->failed->result.job->rounds)
+        remedy.step_ns = NAN;
     VEC_PUSH(advising->failed->arena, advising->failed->result.remedies, remedy);
 }
 
@@ -139,7 +142,7 @@ void remedies_add(Simulation *simulation) {
         return;
     // Memory settles within two passes through the trace, so a long run is cut there, or after the step that failed.
     int32_t rounds = MAX(2 * job->devices.items[0].program->rounds.count, result->outcome.shortage.step + 1);
-    bool is_cut = result->plan->view == VIEW_GRAPH && rounds < job->rounds;
+    bool is_cut = result->plan->view == VIEW_GRAPH && rounds < job->rounds && job->task_count > MOST_TASKS_FOR_ALL;
     double tasks = is_cut ? job->task_count / job->rounds * rounds : job->task_count;
     if (tasks > MOST_TASKS_FOR_ONE)
         return;

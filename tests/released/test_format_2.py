@@ -21,3 +21,19 @@ def test_a_capture_opens_whole(dryepoch, program, monkeypatch, trace):
     assert [loss.item() for loss in outcome.losses] == [3 * (1 + 2)]
     assert outcome.gradients["weight"].tolist() == [[3, 3]]
     assert outcome.state["weight"].tolist() == [[0.25, 1.25]]
+
+
+def test_a_policy_that_swaps_runs(dryepoch):
+    """x's small page must go for the workspace's large one. Its copy out takes 2 s, and half of the way back is hidden."""
+    answer = json.loads(dryepoch("run", STORED / "scenario.json", "--json").stdout)
+    assert answer["steps_s"] == [6 + 2 + 1]
+    assert [line.replace("\t", " ") for line in answer["policy_printed"]] == [
+        "create true",
+        "1024 3.0 2.0 false 2 3.0",
+        "20970496 1024 2097152 1 3.0 0",
+        "out 0.0 0.0",
+        "m 2098176 0.0 false 1024 2.0 2.0",
+        "in 0.0 0.0",
+        "read false",
+        "3.0",
+    ]

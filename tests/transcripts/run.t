@@ -27,10 +27,16 @@ Two microbatches of 4 halve the activations, and take the same time. One step en
   Step time    40 ms, 800 samples/s
   Peak memory  200 MB of 1 GB on device 0: activation 40 MB, parameter 80 MB, gradient 80 MB
 
-Not fitting is an answer, with status 3.
+Not fitting is an answer, with status 3. At half the batch a step takes 12 + 12 + 4 ms, and 44 ms with the straggler.
 
   $ dryepoch run s.json --set cluster.nodes.1.gpu.memory=200MB
-  Does not fit: out of memory on device 2: backward needs 80 MB, and 40 MB of 200 MB are free; it needs more memory, or smaller microbatches, or a memory policy such as lru
+  Does not fit: out of memory on device 2: backward needs 80 MB, and 40 MB of 200 MB are free; it needs more memory, or smaller microbatches, or a memory policy such as dtr
+  In memory    activation 80 MB, parameter 80 MB
+  By layer     activation of layer 0 80 MB, parameter of layer 0 80 MB
+  Largest      y 80 MB (activation, layer 0), w 80 MB (parameter, layer 0)
+  It fits with 240 MB of memory, at 47 ms a step
+    or with    a batch of 16, at 32 ms a step
+    or with    the same batch in 2 microbatches, at 47 ms a step
   Job          4 devices, batch 32, data parallel; the trace's graph
   [3]
 
