@@ -33,6 +33,7 @@ local function forward(device, segment)
             device:hold(tensor, false)
             if alive and home[tensor] and not is_input[tensor] and facts.droppable then
                 device:drop(tensor)
+                device.has_dropped = true
             end
         end
     end
@@ -71,7 +72,7 @@ return {
     on_start = function(device)
         local layers = device.parameters.layers
         device.length = math.max(1, math.floor(layers > 0 and layers or math.sqrt(device:layers()) + 0.5))
-        device.users, device.microbatch = {}, 0
+        device.users, device.microbatch, device.has_dropped = {}, 0, false
         forget(device)
     end,
 
@@ -87,5 +88,10 @@ return {
         end
     end,
 
-    on_step_end = forget,
+    on_step_end = function(device, step)
+        forget(device)
+        if step == 0 and device.id == 0 and not device.has_dropped then
+            print("checkpoint dropped nothing; check `modules`, or that the trace has more layers than `layers`")
+        end
+    end,
 }

@@ -10,16 +10,25 @@ local OF_NEIGHBORHOOD, OF_SOURCES = 0.7, 0.6
 -- the backward pass can fetch in time.
 local EXPOSED_EARLY, EXPOSED_LATE, EXPOSED_BEHIND = 0.03, 0.2, 0.5
 
+-- Left from an earlier microbatch, as a gradient is. Prefetching does not know when it will be needed, so it comes back
+-- on demand, behind whatever is on the link.
+local function is_carried(device, last_used)
+    return last_used < device.pass_start and last_used > device.step_start
+end
+
 -- Releases the tensor with the least expected loss of time for its bytes and staleness, by the cheaper of the two ways.
 local function release(device, missing)
     local now = device:now() + 1e-9
     local latency, per_byte = swapping.way_back(device)
-    local is_behind = device:swapped_bytes() * per_byte > device.parameters.hide * (now - device.step_start)
+    local is_behind = device:swapped_bytes() * per_byte > device.parameters.hide * (now - device.pass_start)
     local exposed = is_behind and EXPOSED_BEHIND or device.is_forward and EXPOSED_EARLY or EXPOSED_LATE
     local victim, lowest, action = nil, huge, nil
     for tensor, bytes, last_used, cost, wait in device:victims() do
         local gain = bytes * (now - last_used)
         local stall = wait + (wait == 0 and exposed or 1) * (latency + per_byte * bytes)
+        if is_carried(device, last_used) then
+            stall = wait + latency + per_byte * (bytes + device.largest_fetch)
+        end
         if stall < lowest * gain then
             victim, lowest, action = tensor, stall / gain, device.swap
         end
@@ -32,10 +41,11 @@ local function release(device, missing)
             end
         end
     end
-    -- Having to release a tensor twice shows that prefetching leaves too little room.
-    if device.released[victim] then
+    -- Having to release a tensor twice shows that prefetching leaves too little room, unless fragmentation did it.
+    if device.released[victim] and device:reserved() == device:allocated() then
         device.headroom = math.max(device.headroom, missing + device:room())
     end
+    device.is_cramped = device.is_cramped or (device.released[victim] and action == device.drop)
     device.released[victim], device.awaited_room = true, 0
     action(device, victim)
 end
@@ -48,9 +58,10 @@ local function write_behind(device)
     local best, highest = nil, 0
     for tensor, bytes, last_used, _, wait, copied in device:victims() do
         local staleness = now - last_used
+        local is_ripe = not copied and bytes >= smallest and wait < huge and staleness >= patience * wait
         -- A copy saves at most the two that a shortage would wait for.
-        if 2 * staleness > highest and not copied and bytes >= smallest and wait < huge then
-            local worth = staleness >= patience * wait and min(2, device:rebuild_cost(tensor) / wait) * staleness or 0
+        if is_ripe and 2 * staleness > highest and not is_carried(device, last_used) then
+            local worth = min(2, device:rebuild_cost(tensor) / wait) * staleness
             if worth > highest then
                 best, highest = tensor, worth
             end
@@ -72,7 +83,7 @@ local function prefetch(device)
     device.awaited_room = its_bytes + device.headroom
     if best and device:room() >= device.awaited_room then
         device:prefetch(best)
-        device.awaited_room = 0
+        device.awaited_room, device.largest_fetch = 0, math.max(device.largest_fetch, its_bytes)
     end
 end
 
@@ -88,9 +99,14 @@ local function use_idle_links(device)
     end
 end
 
-local function begin_step(device)
-    device.is_forward, device.step_start, device.next_look = true, device:now(), 0
+local function begin_pass(device, microbatch, start)
+    device.microbatch, device.pass_start, device.is_forward, device.next_look = microbatch, start, true, 0
     device.released, device.awaited_room, device.headroom = {}, 0, device.parameters.headroom * device:capacity()
+end
+
+local function begin_step(device)
+    device.step_start, device.largest_fetch, device.is_cramped = device:now(), 0, false
+    begin_pass(device, 0, device:now())
 end
 
 return {
@@ -114,6 +130,9 @@ return {
     end,
     on_shortage = release,
     after_operator = function(device, op)
+        if op.microbatch > device.microbatch then
+            begin_pass(device, op.microbatch, device:now() - op.duration + 1e-9)
+        end
         device.is_forward = op.phase == "forward"
         swapping.note_operator(device, op)
         use_idle_links(device)

@@ -107,6 +107,19 @@ def offload_rows(cases: list[tuple[Model, int]]) -> Iterable[list[str]]:
         yield [f"{model.name}, {runs['dome']['batch']}", f"{share}%", *map(shown, rates.values()), gain(rates)]
 
 
+def variant_rows(models: list[Model]) -> Iterable[list[str]]:
+    variants = {
+        "4 microbatches": ("--set", "parallel.microbatches=4", "--set", "batch=null"),
+        "caching allocator": ("--set", "cluster.nodes.0.gpu.allocator=caching", "--set", "steps=16"),
+        "3 GB/s host link": ("--set", "cluster.nodes.0.host_link.bandwidth=3GB/s"),
+    }
+    for label, flags in variants.items():
+        for model in models:
+            runs = model.compare([*EARLIER, "dome", "planned"], {"budget": "50%"}, *flags)
+            rates = {name: steady_rate(run) for name, run in runs.items()}
+            yield [label, f"{model.name}, {runs['dome']['batch']}", *map(shown, rates.values()), gain(rates)]
+
+
 def print_tables(program: Program, report: Report) -> None:
     models = [Model(program, name) for name in MODELS]
     header = ["model", "no policy", *POLICIES, "dome ÷ no policy"]
@@ -121,3 +134,6 @@ def print_tables(program: Program, report: Report) -> None:
     print_table("Samples a second at the recorded batches", header, budget_rows(recorded, report, too_tight))
     header = ["model, batch", "budget", *OFFLOADING, "dome's gain"]
     print_table("Samples a second with offload=all, where nothing else fits", header, offload_rows(too_tight))
+    header = ["with", "model, batch", *EARLIER, "dome", "planned", "dome's gain"]
+    three = [model for model in models if model.name in {"resnet50", "inception_v3", "gpt2"}]
+    print_table("Samples a second at 50%, in other conditions", header, variant_rows(three))

@@ -15,6 +15,9 @@ static Status read_slowdown(const Arguments *arguments, double *ratio, Error *er
     double number = strtod(text, &end);
     const char *unit = end + strspn(end, " ");
     *ratio = text_equal(unit, "%") ? 1 + number / 100 : number;
+    if (*unit == '\0' && number >= 5 && number <= 1e6)
+        return FAIL(error, STATUS_BAD_INPUT, "--max-slowdown: %g may be a ratio or a share; write %gx or %g%%", number,
+                    number, number);
     bool has_form = end > text && (text_equal(unit, "%") || text_equal(unit, "x") || *unit == '\0');
     return has_form && *ratio >= 1 && *ratio <= 1e6
                ? STATUS_OK

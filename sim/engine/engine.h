@@ -32,8 +32,8 @@ typedef struct {
     Status (*on_shortage)(void *context, Engine *engine, int32_t device, int64_t missing_bytes, Error *error);
     // After each of the program's operators, but not after a recomputation.
     Status (*after_operator)(void *context, Engine *engine, int32_t device, const OperatorFacts *op, Error *error);
-    // Steps count from 0. `lost_ns` is the step's PART_MEMORY.
-    Status (*on_step_end)(void *context, Engine *engine, int32_t device, int32_t step, int64_t lost_ns, Error *error);
+    // Steps count from 0.
+    Status (*on_step_end)(void *context, Engine *engine, int32_t device, int32_t step, Error *error);
     Status (*after_copy)(void *context, Engine *engine, int32_t device, Way way, Error *error);
     bool swaps;       // so it gets copy streams, and what can be swapped is a victim too
     bool clairvoyant; // so it may ask for next uses
@@ -136,7 +136,8 @@ typedef struct {
     const char *op;
     int64_t asked_bytes, free_bytes, capacity_bytes;
     int64_t allocated_bytes, reserved_bytes, largest_block_bytes; // the last is the allocator's largest free one
-    bool host_is_full;                                            // so something could not be swapped
+    bool is_in_update;
+    bool host_is_full; // so something could not be swapped
     int64_t live_by_kind[TENSOR_KIND_COUNT];
     VEC(Holding) tensors, layers; // the largest of each, in order
 } Shortage;

@@ -93,6 +93,7 @@ typedef struct {
     int32_t short_lanes;
     const char *asking_op, *short_op;
     int64_t short_bytes;
+    Phase short_phase;
     // With a policy:
     uint64_t *in_memory, *eligible; // a bit for each resident tensor; and for each that could ever be a victim
     VEC(Frame) frames;

@@ -16,6 +16,7 @@ typedef struct {
     int64_t pending_bytes;  // what the swaps and prefetches that were asked for will add to the allocated bytes
     int64_t live_bytes;     // of all that the program still needs, wherever it is
     int64_t swapped_bytes;  // of what is on the host alone
+    int64_t lost_ns;        // this step's PART_MEMORY so far
     int32_t layers;
 } DeviceFacts;
 

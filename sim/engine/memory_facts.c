@@ -20,6 +20,7 @@ DeviceFacts memory_device_facts(const Engine *engine, int32_t device) {
                          swapping ? swapping->streams[WAY_IN].background.bytes - swapping->leaving_bytes : 0,
                          memory->live_bytes,
                          swapping ? swapping->out_bytes : 0,
+                         engine->devices[device].step_parts_ns[PART_MEMORY],
                          engine->devices[device].program->layers};
 }
 

@@ -184,6 +184,7 @@ Status room_prepare(Engine *engine, LaneRun *lane, const Task **task, Error *err
         TRY(make_room(engine, lane, next, needs.bytes, &missing_bytes, error));
     if (missing_bytes > 0) {
         memory->short_op = next->name;
+        memory->short_phase = next->phase;
         memory->short_bytes = needs.bytes;
         if (!memory->may_wait)
             return shortage_report(engine, device, SHORTAGE_OPERATOR, error);

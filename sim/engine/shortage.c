@@ -52,7 +52,7 @@ static void list_holdings(Engine *engine, const DeviceRun *device, Shortage *sho
 
 static void describe(const Engine *engine, const Shortage *shortage, Error *error) {
     if (shortage->cause == SHORTAGE_DEADLINE) {
-        error_set(error, "the run takes longer than it may");
+        error_set(error, "even the smallest batch is over the limit on slowdown");
         return;
     }
     if (shortage->cause == SHORTAGE_THRASHING) {
@@ -68,6 +68,8 @@ static void describe(const Engine *engine, const Shortage *shortage, Error *erro
     if (shortage->free_bytes >= shortage->asked_bytes)
         error_append(error, ", but not in blocks that the allocator can use: it has reserved %s",
                      SHOW_BYTES(shortage->reserved_bytes));
+    if (shortage->step > 0)
+        error_append(error, " (in step %d, from 0)", shortage->step);
     if (shortage->host_is_full)
         error_append(error, "; the host's memory is full too");
 }
@@ -81,6 +83,7 @@ Status shortage_report(Engine *engine, const DeviceRun *device, ShortageCause ca
         .device = device->index,
         .step = engine_step(engine),
         .op = is_asking ? memory->short_op : memory->asking_op,
+        .is_in_update = cause == SHORTAGE_OPERATOR && memory->short_phase == PHASE_UPDATE,
         .asked_bytes = is_asking ? memory->short_bytes : 0,
         .free_bytes = memory->capacity_bytes == UNLIMITED_BYTES ? UNLIMITED_BYTES
                                                                 : memory->capacity_bytes - memory->allocated_bytes,

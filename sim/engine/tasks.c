@@ -99,8 +99,7 @@ static Status call_hooks(Engine *engine, DeviceRun *device, const OperatorFacts 
     }
     if (flags & TASK_CLOSES_STEP && policy->on_step_end) {
         memory_charge_decision(engine, device);
-        TRY(policy->on_step_end(policy->context, engine, device->index, engine_step(engine) - 1,
-                                device->step_parts_ns[PART_MEMORY], error));
+        TRY(policy->on_step_end(policy->context, engine, device->index, engine_step(engine) - 1, error));
     }
     return STATUS_OK;
 }

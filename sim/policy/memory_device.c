@@ -146,6 +146,11 @@ static int device_swapped_bytes(lua_State *lua) {
     return 1;
 }
 
+static int device_lost(lua_State *lua) {
+    lua_pushnumber(lua, units_seconds(facts_of(lua, "lost").lost_ns));
+    return 1;
+}
+
 static int device_layers(lua_State *lua) {
     lua_pushinteger(lua, facts_of(lua, "layers").layers);
     return 1;
@@ -169,6 +174,7 @@ void memory_device_push(lua_State *lua, const Policy *policy, MemoryScope *scope
                                      {"copy_time", device_copy_time},
                                      {"layers", device_layers},
                                      {"live", device_live},
+                                     {"lost", device_lost},
                                      {"neighborhood", device_neighborhood},
                                      {"next_use", device_next_use},
                                      {"now", device_now},

@@ -30,7 +30,6 @@ typedef struct {
     MemoryHost *host;
     Hook hook;
     int64_t number; // the second argument of on_shortage and on_step_end, or the way of a copy
-    int64_t lost_ns;
     const OperatorFacts *op;
 } HookCall;
 
@@ -73,9 +72,7 @@ static int run_hook(lua_State *lua) {
         lua_pushstring(lua, call->number == WAY_OUT ? "out" : "in");
     else if (call->hook != HOOK_START)
         lua_pushinteger(lua, call->number);
-    if (call->hook == HOOK_STEP_END)
-        lua_pushnumber(lua, units_seconds(call->lost_ns));
-    lua_call(lua, lua_gettop(lua) - 2, 1);
+    lua_call(lua, call->hook == HOOK_START ? 1 : 2, 1);
     if (lua_isnil(lua, -1))
         return 0;
     lua_Debug hook;
@@ -93,6 +90,7 @@ static Status call_hook(HookCall call, Engine *engine, int32_t device, Error *er
         random.device = host->devices.count;
         random.item = 0;
         VEC_PUSH(policy->arena, host->devices, (DeviceState){LUA_NOREF, random});
+        sandbox_allow_for(policy->sandbox, host->devices.count);
     }
     host->scope = (MemoryScope){
         .engine = engine, .device = device, .op = call.op, .swaps = host->swaps, .clairvoyant = host->clairvoyant};
@@ -117,9 +115,8 @@ static Status after_operator(void *host, Engine *engine, int32_t device, const O
     return call_hook((HookCall){.host = host, .hook = HOOK_OPERATOR, .op = op}, engine, device, error);
 }
 
-static Status on_step_end(void *host, Engine *engine, int32_t device, int32_t step, int64_t lost_ns, Error *error) {
-    return call_hook((HookCall){.host = host, .hook = HOOK_STEP_END, .number = step, .lost_ns = lost_ns}, engine,
-                     device, error);
+static Status on_step_end(void *host, Engine *engine, int32_t device, int32_t step, Error *error) {
+    return call_hook((HookCall){.host = host, .hook = HOOK_STEP_END, .number = step}, engine, device, error);
 }
 
 static Status after_copy(void *host, Engine *engine, int32_t device, Way way, Error *error) {

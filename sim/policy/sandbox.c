@@ -11,12 +11,16 @@
 enum {
     MAX_MILLION_INSTRUCTIONS = 100, // about a second
     MAX_CPU_SECONDS = 3,            // for loops around library calls, which count as one instruction each
-    MAX_LIVE_MB = 256,
+    FIRST_LIVE_MB = 256,
+    LIVE_MB_PER_DEVICE = 16,
+    MOST_LIVE_MB = 4000,
     INSTRUCTIONS_PER_CHECK = 200,
     SLOW_BLOCK_BYTES = 1 << 20, // filling such blocks in a loop takes too long to wait for the next regular check
 };
 
-static const size_t MAX_LIVE_BYTES = (size_t)MAX_LIVE_MB * 1000000;
+static size_t most_live_bytes(const Sandbox *sandbox) {
+    return (size_t)sandbox->live_mb * 1000000;
+}
 
 // ---- Faults ----
 
@@ -98,14 +102,16 @@ const char *sandbox_display(lua_State *lua, int index, size_t *size) {
 
 static void record_memory_fault(Sandbox *sandbox) {
     Error what;
-    error_set(&what, "the policy needs more than %d MB of memory; look for a table or string that grows without end",
-              MAX_LIVE_MB);
+    error_set(&what,
+              "the policy needs more than %d MB of memory; look for a table or string that grows without end, or use "
+              "fewer GPUs",
+              sandbox->live_mb);
     record_fault(sandbox, current_line(sandbox), what.message);
 }
 
 // Garbage may take as much again as the live data, or a policy near the limit would do nothing but collect.
 static bool heap_is_full(const Sandbox *sandbox) {
-    return sandbox->heap_bytes > 2 * MAX_LIVE_BYTES;
+    return sandbox->heap_bytes > 2 * most_live_bytes(sandbox);
 }
 
 // The call stack may be moving during an allocation, so a full heap is judged at the next instruction, where the line
@@ -118,7 +124,7 @@ static void *allocate(void *context, void *block, size_t old_size, size_t new_si
         sandbox->heap_bytes = others;
         return NULL;
     }
-    if (new_size > MAX_LIVE_BYTES) {
+    if (new_size > most_live_bytes(sandbox)) {
         record_memory_fault(sandbox);
         return NULL;
     }
@@ -163,12 +169,16 @@ static void check_limits(lua_State *lua, lua_Debug *frame) {
     Sandbox *sandbox = sandbox_of(lua);
     if (heap_is_full(sandbox) && !sandbox->has_fault) {
         lua_gc(lua, LUA_GCCOLLECT);
-        if (sandbox->heap_bytes > MAX_LIVE_BYTES)
+        if (sandbox->heap_bytes > most_live_bytes(sandbox))
             record_memory_fault(sandbox);
     }
     sandbox_charge(lua, lua_gethookcount(lua));
     if (lua_gethookcount(lua) != INSTRUCTIONS_PER_CHECK)
         check_every(sandbox, INSTRUCTIONS_PER_CHECK);
+}
+
+void sandbox_allow_for(Sandbox *sandbox, int32_t devices) {
+    sandbox->live_mb = MIN(FIRST_LIVE_MB + LIVE_MB_PER_DEVICE * (devices - 1), MOST_LIVE_MB);
 }
 
 // ---- The state ----
@@ -180,6 +190,7 @@ static void close_state(void *lua) {
 Sandbox *sandbox_new(Arena *arena, const char *path) {
     Sandbox *sandbox = ARENA_NEW(arena, Sandbox, 1);
     sandbox->path = path;
+    sandbox_allow_for(sandbox, 1);
     snprintf(sandbox->chunk_name, sizeof sandbox->chunk_name, "=%s", path_last_part(path));
     sandbox->lua = lua_newstate(allocate, sandbox);
     if (!sandbox->lua)

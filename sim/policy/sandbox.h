@@ -16,6 +16,7 @@ typedef struct {
     char chunk_name[LUA_IDSIZE]; // Lua cuts long names short, so it gets the path's last part
 
     size_t heap_bytes;
+    int32_t live_mb; // the limit
     int64_t instructions_left;
     time_t last_second;
     double cpu_deadline_s; // 0 until the call has crossed a second of the clock
@@ -31,6 +32,9 @@ typedef struct {
 
 // An empty state, closed when the arena goes. `path` is borrowed.
 Sandbox *sandbox_new(Arena *arena, const char *path);
+
+// Sets the limit on memory for a policy that keeps state for so many devices.
+void sandbox_allow_for(Sandbox *sandbox, int32_t devices);
 
 static inline Sandbox *sandbox_of(lua_State *lua) {
     return *(Sandbox **)lua_getextraspace(lua);

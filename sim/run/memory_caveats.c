@@ -87,7 +87,11 @@ void memory_caveats_add(const Simulation *simulation, TextVec *notes) {
                   "The allocator emptied its cache %lld time%s to find room. On a real GPU each of those waits for the "
                   "device and calls the driver, which takes time that is not counted here.",
                   (long long)signs.retries, text_plural(signs.retries));
-    if (rank->memory != MEMORY_GIVEN && signs.has_allocator && result->outcome.steps.count == 1)
+    if (signs.retries > 0)
+        notes_add(arena, notes,
+                  "A full allocator fragments differently in each step, so a longer run may not fit. Leave a margin, "
+                  "or set more \"steps\".");
+    else if (rank->memory != MEMORY_GIVEN && signs.has_allocator && result->outcome.steps.count == 1)
         notes_add(arena, notes,
                   "The allocator starts empty, and may reserve more in later steps. Set \"steps\" to 3 or more.");
     if (simulation->policy && !result->knows_time)

@@ -15,9 +15,13 @@ typedef struct {
 } Advising;
 
 static void offer(const Advising *advising, Remedy remedy) {
-    // The first steps of a run do not tell its mean.
-    if (advising->base.result.job->rounds < advising->failed->result.job->rounds)
+    // The first steps of a run tell neither its mean nor how far its memory will fragment.
+    int32_t steps = advising->base.result.job->rounds;
+    if (steps < advising->failed->result.job->rounds) {
         remedy.step_ns = NAN;
+        remedy.text =
+            text_format(advising->failed->arena, "%s (only the first %d steps were tried)", remedy.text, steps);
+    }
     VEC_PUSH(advising->failed->arena, advising->failed->result.remedies, remedy);
 }
 
@@ -25,36 +29,59 @@ static Simulation variant_of(const Advising *advising) {
     return simulation_variant(&advising->base, arena_child_new(advising->base.arena));
 }
 
-// Frees the variant. A fault in it only means that it is no remedy.
-static bool try_variant(Simulation *variant, double *step_ns) {
+// A fault in a variant only means that it is no remedy.
+static bool fits(Simulation *variant) {
     Error ignored;
-    bool fits = simulation_prepare(variant, &ignored) == STATUS_OK && simulation_run(variant, &ignored) == STATUS_OK &&
-                variant->result.status == STATUS_OK;
-    *step_ns = fits ? result_step_ns(&variant->result) : NAN;
-    for (int32_t i = 0; fits && i < variant->result.plan->devices; i++) {
+    return simulation_prepare(variant, &ignored) == STATUS_OK && simulation_run(variant, &ignored) == STATUS_OK &&
+           variant->result.status == STATUS_OK;
+}
+
+// Frees the variant.
+static bool try_variant(Simulation *variant, double *step_ns) {
+    bool works = fits(variant);
+    *step_ns = works ? result_step_ns(&variant->result) : NAN;
+    for (int32_t i = 0; works && i < variant->result.plan->devices; i++) {
         // Swapping over a link that is not described would look free.
         if (variant->result.outcome.devices.items[i].swaps > 0 && !variant->result.job->devices.items[i].to_host)
             *step_ns = NAN;
     }
     arena_child_free(variant->arena);
-    return fits;
+    return works;
 }
 
-static void try_memory(Advising *advising) {
-    Error ignored;
-    if (simulation_run_unlimited(&advising->base, &ignored) != STATUS_OK)
-        return;
-    const Result *unlimited = advising->base.unlimited;
+// Every GPU has so many bytes in all, or UNLIMITED_BYTES.
+static Simulation variant_with_memory(const Advising *advising, int64_t bytes) {
+    Simulation variant = variant_of(advising);
+    const Job *job = advising->base.result.job;
+    int64_t *capacity_bytes = ARENA_NEW(variant.arena, int64_t, job->devices.count);
+    for (int32_t i = 0; i < job->devices.count; i++)
+        capacity_bytes[i] =
+            bytes == UNLIMITED_BYTES ? bytes : bytes - job->cluster->devices.items[i].gpu->context_bytes;
+    variant.setup.capacity_bytes = capacity_bytes;
+    return variant;
+}
+
+// The policy stays, because one such as checkpoint acts with no shortage.
+static void try_memory(const Advising *advising) {
+    Simulation roomy = variant_with_memory(advising, UNLIMITED_BYTES);
+    const Result *result = &roomy.result;
+    bool has_run = fits(&roomy);
     int64_t bytes = 0;
-    for (int32_t i = 0; i < unlimited->outcome.devices.count; i++)
-        bytes = MAX(bytes, unlimited->outcome.devices.items[i].peak_reserved_bytes +
-                               unlimited->job->cluster->devices.items[i].gpu->context_bytes);
+    for (int32_t i = 0; has_run && i < result->outcome.devices.count; i++)
+        bytes = MAX(bytes, result->outcome.devices.items[i].peak_reserved_bytes +
+                               result->job->cluster->devices.items[i].gpu->context_bytes);
+    arena_child_free(roomy.arena);
+    if (!has_run)
+        return;
     // Four digits are shown, and they must be enough.
     double unit = pow(10, MAX(0, floor(log10((double)MAX(bytes, 1))) - 3));
-    const char *text =
-        text_format(advising->failed->arena, "%s of memory%s", SHOW_BYTES(ceil((double)bytes / unit) * unit),
-                    advising->failed->scenario.memory.budget ? " and no budget" : "");
-    offer(advising, (Remedy){"memory", NULL, (double)bytes, text, result_step_ns(unlimited)});
+    Remedy remedy = {"memory", NULL, (double)bytes,
+                     .text = text_format(advising->failed->arena, "%s of memory%s",
+                                         SHOW_BYTES(ceil((double)bytes / unit) * unit),
+                                         advising->failed->scenario.memory.budget ? " and no budget" : "")};
+    Simulation variant = variant_with_memory(advising, bytes);
+    if (try_variant(&variant, &remedy.step_ns))
+        offer(advising, remedy);
 }
 
 static void try_expandable(const Advising *advising) {
@@ -140,7 +167,7 @@ void remedies_add(Simulation *simulation) {
     const Job *job = result->job;
     if (result->outcome.shortage.cause == SHORTAGE_DEADLINE || !simulation->setup.capacity_bytes)
         return;
-    // Memory settles within two passes through the trace, so a long run is cut there, or after the step that failed.
+    // A long run is cut after two passes through the trace, or after the step that failed.
     int32_t rounds = MAX(2 * job->devices.items[0].program->rounds.count, result->outcome.shortage.step + 1);
     bool is_cut = result->plan->view == VIEW_GRAPH && rounds < job->rounds && job->task_count > MOST_TASKS_FOR_ALL;
     double tasks = is_cut ? job->task_count / job->rounds * rounds : job->task_count;

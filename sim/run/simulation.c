@@ -93,6 +93,8 @@ static const char *advice(const Simulation *simulation) {
         return "or smaller weights, optimizer state or inputs";
     if (shortage->host_is_full)
         return "or more \"host_memory\", or smaller microbatches";
+    if (shortage->is_in_update)
+        return "or an update that takes fewer tensors at once, as with foreach=False and no fused optimizer";
     return simulation->policy ? "or smaller microbatches" : "or smaller microbatches, or a memory policy such as dtr";
 }
 
@@ -102,8 +104,11 @@ Status simulation_run(Simulation *simulation, Error *error) {
     if (simulation->policy)
         result->policy_printed = policy_printed(simulation->policy);
     if (result->status == STATUS_DOES_NOT_FIT) {
-        result->message = text_format(simulation->arena, "%s; it needs more memory%s, %s", error->message,
-                                      simulation->scenario.memory.budget ? " or budget" : "", advice(simulation));
+        result->message =
+            result->outcome.shortage.cause == SHORTAGE_DEADLINE
+                ? text_format(simulation->arena, "%s; raise --max-slowdown, or try another policy", error->message)
+                : text_format(simulation->arena, "%s; it needs more memory%s, %s", error->message,
+                              simulation->scenario.memory.budget ? " or budget" : "", advice(simulation));
         return STATUS_OK;
     }
     // A policy's fault names its own file.

@@ -31,9 +31,8 @@ static Status drop_some_after(void *dice, Engine *engine, int32_t device, const 
     return drop_some(dice, engine, device, error);
 }
 
-static Status drop_some_at_end(void *dice, Engine *engine, int32_t device, int32_t step, int64_t lost_ns,
-                               Error *error) {
-    (void)step, (void)lost_ns;
+static Status drop_some_at_end(void *dice, Engine *engine, int32_t device, int32_t step, Error *error) {
+    (void)step;
     return drop_some(dice, engine, device, error);
 }
 

@@ -102,6 +102,27 @@ def test_each_remedy_is_the_least_that_works(search):
     ]
 
 
+def test_the_remedy_of_more_memory_keeps_the_policy(search, tmp_path):
+    (tmp_path / "p.lua").write_text("""return { kind = "memory", after_operator = function(device)
+        for tensor in device:candidates() do device:drop(tensor) end end }""")
+    remedy = search(batch=100, policies={"memory": {"use": "p.lua"}}, status=3)["shortage"]["remedies"][0]
+    assert (remedy["value"], remedy["step_time_s"]) == (100 + 1000, 0.004)
+
+
+def test_remedies_are_timed_over_the_whole_run_or_say_that_they_were_not(search):
+    slow = [{"device": 0, "slowdown": 2, "from_step": 5}]
+    remedy = search(batch=60, steps=10, stragglers=slow, status=3)["shortage"]["remedies"][0]
+    assert remedy["step_time_s"] == pytest.approx(0.0045)
+    remedy = search(batch=60, steps=50000, status=3)["shortage"]["remedies"][0]
+    assert (remedy["step_time_s"], remedy["text"]) == (None, "1.3 kB of memory (only the first 2 steps were tried)")
+
+
+def test_an_update_that_does_not_fit_is_not_sent_to_microbatches(simulate, op):
+    message = simulate([op("adam", 1, phase="update", workspace=9)], node={"gpu": {"memory": 8}}, status=3).message
+    assert "foreach=False" in message
+    assert "microbatches" not in message
+
+
 @pytest.mark.parametrize("start", [1, 45, 46, 5000])
 def test_the_largest_batch(search, start):
     summary = search("--max-batch", batch=start, policies=DTR)
@@ -148,6 +169,7 @@ def test_no_batch_fits(search):
         ("--max-batch", {"cluster": {"nodes": [{"gpu": {"memory": "1TB"}}]}}, "check the units"),
         ("--max-slowdown 2", {}, "give that too"),
         ("--max-batch --max-slowdown 0.2", {}, "a ratio from 1"),
+        ("--max-batch --max-slowdown 20", {}, "write 20x or 20%"),
         ("--max-batch --max-slowdown nan", {}, "a ratio from 1"),
     ],
 )

@@ -1,5 +1,7 @@
 """What each shipped policy chooses, by hand. The host link moves a byte in a millisecond."""
 
+import json
+
 import pytest
 
 
@@ -114,3 +116,36 @@ def test_a_long_run_shuffles_steps_whose_graphs_differ(run, simulate, op):
     assert simulate(ops, {"x": 1}, steps=40, step_order="random").steps == first
     cycle = {"policies": {"memory": {"use": "dome"}}, "step_order": "cycle"}
     assert simulate(ops, {"x": 1}, steps=8, **cycle).steps == [1, 2, 3, 4] * 2
+
+
+def test_checkpoint_says_when_it_finds_nothing_to_do(run, dear):
+    assert "dropped nothing" in run("checkpoint", dear, {"x": 10}, modules="missing").summary["policy_printed"][0]
+
+
+@pytest.mark.parametrize(
+    "settings", [[], ["parallel.microbatches=4", "batch=512"], ["cluster.nodes.0.gpu.allocator=caching"]]
+)
+def test_the_order_of_the_policies_on_a_shipped_trace(dryepoch, root, settings):
+    def last_step(use):
+        words = [word for text in [*settings, f"policies.memory.use={use}"] for word in ("--set", text)]
+        done = dryepoch("run", root / "scenarios/papers/dome/resnet50.json", "--json", *words)
+        return json.loads(done.stdout)["steps_s"][-1]
+
+    dome = last_step("dome")
+    assert dome < min(map(last_step, ["dtr", "swap", "delta"]))
+    assert last_step("planned") <= dome * 1.005
+
+
+def test_planned_tries_no_plan_where_chains_barely_fit(dryepoch, root):
+    def total(use):
+        words = ["--set", "batch=710", "--set", f'policies.memory={{"use": "{use}"}}']
+        done = dryepoch("run", root / "scenarios/papers/dome/resnet50.json", "--json", *words)
+        return json.loads(done.stdout)["total_time_s"]
+
+    assert total("planned") == total("dome")
+
+
+def test_a_policy_may_keep_more_state_on_more_devices(simulate, op, tmp_path):
+    hook = 'on_start = function(device) device.state = ("x"):rep(15e6) .. device.id end'
+    (tmp_path / "p.lua").write_text(f'return {{ kind = "memory", {hook} }}')
+    simulate([op("a", 1)], node={"gpus": 40}, timeline=False, policies={"memory": {"use": "p.lua"}})

@@ -143,7 +143,7 @@ def test_what_a_policy_that_swaps_sees(run):
     after_copy = function(device, way)
         print(way, device:now(), device:swapped_bytes(), device:tensor(2).swapped, (device:swapped()(device)))
     end,
-    on_step_end = function(_, _, lost) print(lost) end"""
+    on_step_end = function(device) print(device:lost()) end"""
     cluster = {"nodes": [{"host_link": {"bandwidth": 50}}]}
     assert printed(run(hooks, scenario={"cluster": cluster}, budget=557)) == [
         "1 400 6.0 6.0 8.0 false",

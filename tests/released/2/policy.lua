@@ -36,5 +36,5 @@ return {
         end
     end,
     after_copy = function(device, way) print(way, device:backlog()) end,
-    on_step_end = function(_, _, lost) print(lost) end,
+    on_step_end = function(device) print(device:lost()) end,
 }
