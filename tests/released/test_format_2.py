@@ -24,7 +24,7 @@ def test_a_capture_opens_whole(dryepoch, program, monkeypatch, trace):
 
 
 def test_a_policy_that_swaps_runs(dryepoch):
-    """x's small page must go for the workspace's large one. Its copy out takes 2 s, and half of the way back is hidden."""
+    """x's small page must go for the workspace's large one. Its copy takes 2 s, and 1 s of the way back hides."""
     answer = json.loads(dryepoch("run", STORED / "scenario.json", "--json").stdout)
     assert answer["steps_s"] == [6 + 2 + 1]
     assert [line.replace("\t", " ") for line in answer["policy_printed"]] == [
