@@ -47,7 +47,7 @@ setup:
 bench: $(BUILD)/dryepoch
 	scripts/bench --program $< $(if $(REFERENCE),--reference $(REFERENCE))
 
-accuracy: all
+accuracy: $(BUILD)/dryepoch $(BUILD)/replay-allocator
 	scripts/accuracy profiles --program $< --reference $(or $(REFERENCE),$(error name the measurements: REFERENCE=DIR))
 	scripts/accuracy allocator --program $< --reference $(REFERENCE)
 
