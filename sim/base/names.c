@@ -5,7 +5,7 @@
 #include "base/text.h"
 
 // Eight bytes at a time, because kernel names run to kilobytes.
-static uint64_t hash_text(const char *text) {
+uint64_t names_hash(const char *text) {
     size_t length = strlen(text);
     uint64_t hash = length;
     for (size_t at = 0; at < length; at += sizeof hash) {
@@ -24,7 +24,7 @@ Names *names_new(Arena *arena) {
 }
 
 Name names_intern(Names *names, const char *text) {
-    uint64_t key = hash_text(text);
+    uint64_t key = names_hash(text);
     // Texts whose hashes collide take the following keys.
     for (Name name = 0; (name = idmap_get(&names->by_hash, (int64_t)key)) != NONE; key++) {
         if (text_equal(names_text(names, name), text))

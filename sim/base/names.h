@@ -19,3 +19,6 @@ Name names_intern(Names *names, const char *text);
 static inline const char *names_text(const Names *names, Name name) {
     return names->texts.items[name];
 }
+
+// Equal texts have equal hashes, in every process.
+uint64_t names_hash(const char *text);

@@ -122,9 +122,7 @@ static Way way_of(const LaneRun *lane) {
 static bool begin_prefetch(Engine *engine, DeviceRun *device, int32_t tensor) {
     if (device->memory.short_lanes > 0 || !memory_try_place(device, tensor))
         return false;
-    swap_tally(device, tensor, -1);
-    device->memory.swapping->tensors[tensor].arriving = true;
-    swap_tally(device, tensor, 1);
+    swap_set_arriving(device, tensor);
     memory_tell(engine, device, DECISION_PREFETCH, tensor);
     memory_report(engine, device);
     return true;
@@ -154,13 +152,11 @@ Status copy_advance(Engine *engine, LaneRun *lane, Error *error) {
 
 // A copy out is void if the tensor was written meanwhile.
 static void settle_tensor(Engine *engine, DeviceRun *device, int32_t tensor) {
-    TensorSwap *swap = &device->memory.swapping->tensors[tensor];
+    const TensorSwap *swap = &device->memory.swapping->tensors[tensor];
     if (swap->host != HOST_COPYING && !swap->arriving)
         return;
     bool leaves = swap->leaving;
-    swap_tally(device, tensor, -1);
-    *swap = (TensorSwap){.host = HOST_CLEAN};
-    swap_tally(device, tensor, 1);
+    swap_set_clean(device, tensor);
     if (leaves)
         swap_leave(engine, device, tensor);
     else

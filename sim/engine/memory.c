@@ -72,7 +72,7 @@ void memory_place(DeviceRun *device, int32_t tensor, Piece piece) {
 bool memory_try_place(DeviceRun *device, int32_t tensor) {
     const Memory *memory = &device->memory;
     int64_t bytes = device_tensor(device, tensor)->bytes;
-    if (memory->capacity_bytes != UNLIMITED_BYTES && memory->allocated_bytes + bytes > memory->capacity_bytes)
+    if (memory_excess_bytes(memory, bytes) > 0)
         return false;
     bool needs_block = memory->allocator && bytes > 0;
     int32_t block = needs_block ? allocator_take(memory->allocator, bytes, 0) : NONE;

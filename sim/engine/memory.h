@@ -113,6 +113,10 @@ static inline void bits_set(uint64_t *bits, int32_t index, bool value) {
 
 // memory.c: the tensors' lives
 void memory_start(Engine *engine, DeviceRun *device);
+// How far so many more bytes would take the count past the capacity; 0 or less if they would not.
+static inline int64_t memory_excess_bytes(const Memory *memory, int64_t bytes) {
+    return memory->capacity_bytes == UNLIMITED_BYTES ? 0 : memory->allocated_bytes + bytes - memory->capacity_bytes;
+}
 // Finds the tensor room if there is some, with no policy's help.
 bool memory_try_place(DeviceRun *device, int32_t tensor);
 void memory_place(DeviceRun *device, int32_t tensor, Piece piece);
@@ -163,6 +167,9 @@ bool swap_is_allowed(const DeviceRun *device, int32_t tensor);
 bool swap_host_has_room(const DeviceRun *device, int64_t bytes, bool reclaims);
 // Adds the tensor to the totals or takes it out: -1 goes before a change of its state, and 1 after it.
 void swap_tally(DeviceRun *device, int32_t tensor, int sign);
+// The host has the tensor, and no copy of it is queued or under way; and it has memory, but not yet its contents.
+void swap_set_clean(DeviceRun *device, int32_t tensor);
+void swap_set_arriving(DeviceRun *device, int32_t tensor);
 void swap_copy_out(Engine *engine, DeviceRun *device, int32_t tensor, bool leaves);
 void swap_leave(Engine *engine, DeviceRun *device, int32_t tensor);
 // The tensor has memory again; its contents follow before any prefetch.

@@ -16,9 +16,7 @@ static bool may_start_on_host(const DeviceRun *device, int32_t tensor) {
 static bool start_on_host(DeviceRun *device, int32_t tensor) {
     if (!swap_host_has_room(device, device_tensor(device, tensor)->bytes, false))
         return false;
-    swap_tally(device, tensor, -1);
-    device->memory.swapping->tensors[tensor].host = HOST_CLEAN;
-    swap_tally(device, tensor, 1);
+    swap_set_clean(device, tensor);
     return true;
 }
 

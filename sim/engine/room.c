@@ -72,8 +72,7 @@ static int64_t take_blocks(LaneRun *lane, const Task *task) {
 static int64_t take_room(LaneRun *lane, const Task *task, int64_t asked_bytes) {
     const Memory *memory = &lane->device->memory;
     int64_t unplaced_bytes = memory->allocator && asked_bytes > 0 ? take_blocks(lane, task) : 0;
-    int64_t excess_bytes =
-        memory->capacity_bytes == UNLIMITED_BYTES ? 0 : memory->allocated_bytes + asked_bytes - memory->capacity_bytes;
+    int64_t excess_bytes = memory_excess_bytes(memory, asked_bytes);
     return excess_bytes > 0 ? excess_bytes : unplaced_bytes;
 }
 

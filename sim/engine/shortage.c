@@ -52,7 +52,7 @@ static void list_holdings(Engine *engine, const DeviceRun *device, Shortage *sho
 
 static void describe(const Engine *engine, const Shortage *shortage, Error *error) {
     if (shortage->cause == SHORTAGE_DEADLINE) {
-        error_set(error, "even the smallest batch is over the limit on slowdown");
+        error_set(error, "the run is past its deadline");
         return;
     }
     if (shortage->cause == SHORTAGE_THRASHING) {
@@ -78,19 +78,18 @@ Status shortage_report(Engine *engine, const DeviceRun *device, ShortageCause ca
     const Memory *memory = &device->memory;
     bool is_asking = cause == SHORTAGE_OPERATOR || cause == SHORTAGE_RESIDENT;
     Shortage *shortage = &engine->outcome->shortage;
-    *shortage = (Shortage){
-        .cause = cause,
-        .device = device->index,
-        .step = engine_step(engine),
-        .op = is_asking ? memory->short_op : memory->asking_op,
-        .is_in_update = cause == SHORTAGE_OPERATOR && memory->short_phase == PHASE_UPDATE,
-        .asked_bytes = is_asking ? memory->short_bytes : 0,
-        .free_bytes = memory->capacity_bytes == UNLIMITED_BYTES ? UNLIMITED_BYTES
-                                                                : memory->capacity_bytes - memory->allocated_bytes,
-        .capacity_bytes = memory->capacity_bytes,
-        .allocated_bytes = memory->allocated_bytes,
-        .reserved_bytes = memory_reserved_bytes(memory),
-        .largest_block_bytes = memory->allocator ? allocator_largest_free_bytes(memory->allocator) : 0};
+    *shortage =
+        (Shortage){.cause = cause,
+                   .device = device->index,
+                   .step = engine_step(engine),
+                   .op = is_asking ? memory->short_op : memory->asking_op,
+                   .is_in_update = cause == SHORTAGE_OPERATOR && memory->short_phase == PHASE_UPDATE,
+                   .asked_bytes = is_asking ? memory->short_bytes : 0,
+                   .free_bytes = memory->capacity_bytes - memory->allocated_bytes,
+                   .capacity_bytes = memory->capacity_bytes,
+                   .allocated_bytes = memory->allocated_bytes,
+                   .reserved_bytes = memory_reserved_bytes(memory),
+                   .largest_block_bytes = memory->allocator ? allocator_largest_free_bytes(memory->allocator) : 0};
     list_holdings(engine, device, shortage);
     describe(engine, shortage, error);
     return STATUS_DOES_NOT_FIT;

@@ -112,10 +112,20 @@ void swap_copy_out(Engine *engine, DeviceRun *device, int32_t tensor, bool leave
         copy_enqueue(engine, device, tensor, WAY_OUT, leaves);
 }
 
-void swap_reload(Engine *engine, DeviceRun *device, int32_t tensor) {
+void swap_set_clean(DeviceRun *device, int32_t tensor) {
+    swap_tally(device, tensor, -1);
+    *swap_of(device, tensor) = (TensorSwap){.host = HOST_CLEAN};
+    swap_tally(device, tensor, 1);
+}
+
+void swap_set_arriving(DeviceRun *device, int32_t tensor) {
     swap_tally(device, tensor, -1);
     swap_of(device, tensor)->arriving = true;
     swap_tally(device, tensor, 1);
+}
+
+void swap_reload(Engine *engine, DeviceRun *device, int32_t tensor) {
+    swap_set_arriving(device, tensor);
     copy_enqueue(engine, device, tensor, WAY_IN, true);
     memory_tell(engine, device, DECISION_RELOAD, tensor);
 }

@@ -160,15 +160,11 @@ static void add_op(Building *building, int32_t index) {
 }
 
 static void add_reduction(Building *building, const Bucket *bucket) {
-    Task task = {"all_reduce",
-                 TASK_COLLECTIVE,
-                 .phase = PHASE_BACKWARD,
-                 .layer = bucket->layer,
-                 .collective = bucket->collective,
-                 .bytes = bucket->bytes,
-                 .first_use = building->body->uses.count,
-                 .use_count = bucket->gradients.count};
-    for (int32_t i = 0; i < bucket->gradients.count; i++)
+    Task task = {"all_reduce", TASK_COLLECTIVE, .phase = PHASE_BACKWARD, .layer = bucket->layer,
+                 .collective = bucket->collective, .bytes = bucket->bytes, .first_use = building->body->uses.count,
+                 // Only a policy can take a gradient away.
+                 .use_count = building->lowering->plan->needs_dataflow ? bucket->gradients.count : 0};
+    for (int32_t i = 0; i < task.use_count; i++)
         VEC_PUSH(building->arena, building->body->uses,
                  (Use){bucket->gradients.items[i], USE_REDUCE, NONE, NONE, 0, true});
     await_lane(building, &task, COMPUTE_LANE);

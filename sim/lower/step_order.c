@@ -3,12 +3,6 @@
 #include "base/random.h"
 #include "lower/lowering.h"
 
-static uint64_t hash_text(uint64_t hash, const char *text) {
-    for (; *text; text++)
-        hash = hash_mix(hash + (unsigned char)*text);
-    return hash;
-}
-
 // Of the operators' names and the sizes that they touch, but not their times.
 static uint64_t hash_graph(const Program *program, const Round *round) {
     const Body *body = VEC_LAST(*round).body;
@@ -17,7 +11,7 @@ static uint64_t hash_graph(const Program *program, const Round *round) {
     for (const Task *task = tasks.items; task < tasks.items + tasks.count; task++) {
         if (!(task->flags & TASK_IS_OPERATOR))
             continue;
-        hash = hash_text(hash + 1, task->name);
+        hash = hash_mix(hash + 1 + names_hash(task->name));
         for (int32_t i = 0; i < task->use_count; i++) {
             const Use *use = &body->uses.items[task->first_use + i];
             hash += use_touches(use) ? hash_mix((uint64_t)program->tensors.items[use->tensor].bytes) : 0;
@@ -27,8 +21,9 @@ static uint64_t hash_graph(const Program *program, const Round *round) {
 }
 
 static bool graphs_differ(const Program *program) {
+    uint64_t first = hash_graph(program, program->rounds.items);
     for (int32_t i = 1; i < program->rounds.count; i++) {
-        if (hash_graph(program, &program->rounds.items[i]) != hash_graph(program, &program->rounds.items[i - 1]))
+        if (hash_graph(program, &program->rounds.items[i]) != first)
             return true;
     }
     return false;

@@ -23,7 +23,6 @@ typedef struct {
     MemoryScope scope;
     VEC(DeviceState) devices;
     int op_table;
-    bool swaps, clairvoyant;
 } MemoryHost;
 
 typedef struct {
@@ -92,8 +91,9 @@ static Status call_hook(HookCall call, Engine *engine, int32_t device, Error *er
         VEC_PUSH(policy->arena, host->devices, (DeviceState){LUA_NOREF, random});
         sandbox_allow_for(policy->sandbox, host->devices.count);
     }
-    host->scope = (MemoryScope){
-        .engine = engine, .device = device, .op = call.op, .swaps = host->swaps, .clairvoyant = host->clairvoyant};
+    host->scope.engine = engine;
+    host->scope.device = device;
+    host->scope.op = call.op;
     policy->sandbox->random = &host->devices.items[device].random;
     Status status = sandbox_call(policy->sandbox, run_hook, &call, error);
     host->scope.table = NULL;
@@ -127,8 +127,8 @@ MemoryPolicy policy_memory_hooks(Policy *policy) {
     MemoryHost *host = ARENA_NEW(policy->arena, MemoryHost, 1);
     *host = (MemoryHost){.policy = policy,
                          .op_table = LUA_NOREF,
-                         .swaps = host_declares(policy, "swaps"),
-                         .clairvoyant = policy_is_clairvoyant(policy)};
+                         .scope.swaps = host_declares(policy, "swaps"),
+                         .scope.clairvoyant = policy_is_clairvoyant(policy)};
     const int *hooks = policy->hooks;
     return (MemoryPolicy){.context = host,
                           .on_start = hooks[HOOK_START] != LUA_REFNIL ? on_start : NULL,
@@ -136,6 +136,6 @@ MemoryPolicy policy_memory_hooks(Policy *policy) {
                           .after_operator = hooks[HOOK_OPERATOR] != LUA_REFNIL ? after_operator : NULL,
                           .on_step_end = hooks[HOOK_STEP_END] != LUA_REFNIL ? on_step_end : NULL,
                           .after_copy = hooks[HOOK_COPY] != LUA_REFNIL ? after_copy : NULL,
-                          .swaps = host->swaps,
-                          .clairvoyant = host->clairvoyant};
+                          .swaps = host->scope.swaps,
+                          .clairvoyant = host->scope.clairvoyant};
 }

@@ -62,6 +62,8 @@ typedef struct {
 double result_seconds(const Result *result, int64_t time_ns);
 double result_step_ns(const Result *result);
 double result_samples_per_s(const Result *result);
+// Some device swapped over a link that the cluster does not describe, which takes no time.
+bool result_swaps_for_free(const Result *result);
 // Of the time of all device work.
 double result_origin_share(const Result *result, Origin origin);
 // The `--json` object, owned by the arena.

@@ -21,6 +21,14 @@ double result_samples_per_s(const Result *result) {
     return result->plan->microbatch > 0 ? 1e9 * plan_batch(result->plan) / result_step_ns(result) : NAN;
 }
 
+bool result_swaps_for_free(const Result *result) {
+    for (int32_t i = 0; i < result->outcome.devices.count; i++) {
+        if (result->outcome.devices.items[i].swaps > 0 && !result->job->devices.items[i].to_host)
+            return true;
+    }
+    return false;
+}
+
 double result_origin_share(const Result *result, Origin origin) {
     double total_ns = 0;
     for (Origin other = 0; other < ORIGIN_COUNT; other++)

@@ -3,7 +3,7 @@
 
 // Of any device.
 typedef struct {
-    bool swaps_for_free, swaps_at_cpu_speed, offloads;
+    bool swaps_at_cpu_speed, offloads;
     bool has_own_limit, is_tight_by_count, has_allocator, lacks_context;
     int64_t retries;
 } Signs;
@@ -18,7 +18,6 @@ static Signs gather_signs(const Simulation *simulation) {
         const Rank *rank = &trace->ranks.items[i % trace->ranks.count];
         bool is_limited = gpu->memory_bytes != UNLIMITED_BYTES;
         bool is_tight = is_limited && (double)outcome->peak_reserved_bytes > 0.9 * (double)gpu_usable_bytes(gpu);
-        signs.swaps_for_free |= outcome->swaps > 0 && !result->job->devices.items[i].to_host;
         signs.swaps_at_cpu_speed |= outcome->swaps > 0 && rank->on_cpu && gpu->speed == 1;
         signs.offloads |= outcome->offloads > 0;
         signs.has_own_limit |= is_limited && gpu->memory_bytes != rank->device_memory_bytes;
@@ -36,7 +35,7 @@ void memory_caveats_add_leading(const Simulation *simulation, TextVec *notes) {
     if (result->status != STATUS_OK || !result->knows_time)
         return;
     Signs signs = gather_signs(simulation);
-    if (signs.swaps_for_free)
+    if (result_swaps_for_free(result))
         notes_add(arena, notes,
                   "The cluster describes no host link, so swapping takes no time. Give one, as in --set "
                   "cluster.nodes.0.host_link.bandwidth=12GB/s.");

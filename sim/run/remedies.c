@@ -39,12 +39,7 @@ static bool fits(Simulation *variant) {
 // Frees the variant.
 static bool try_variant(Simulation *variant, double *step_ns) {
     bool works = fits(variant);
-    *step_ns = works ? result_step_ns(&variant->result) : NAN;
-    for (int32_t i = 0; works && i < variant->result.plan->devices; i++) {
-        // Swapping over a link that is not described would look free.
-        if (variant->result.outcome.devices.items[i].swaps > 0 && !variant->result.job->devices.items[i].to_host)
-            *step_ns = NAN;
-    }
+    *step_ns = works && !result_swaps_for_free(&variant->result) ? result_step_ns(&variant->result) : NAN;
     arena_child_free(variant->arena);
     return works;
 }
@@ -165,7 +160,7 @@ static void try_policies(const Advising *advising) {
 void remedies_add(Simulation *simulation) {
     const Result *result = &simulation->result;
     const Job *job = result->job;
-    if (result->outcome.shortage.cause == SHORTAGE_DEADLINE || !simulation->setup.capacity_bytes)
+    if (!simulation->setup.capacity_bytes)
         return;
     // A long run is cut after two passes through the trace, or after the step that failed.
     int32_t rounds = MAX(2 * job->devices.items[0].program->rounds.count, result->outcome.shortage.step + 1);

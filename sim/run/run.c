@@ -68,7 +68,11 @@ Status run_scenario(Arena *arena, Scenario *scenario, const RunOptions *options,
         simulation->result.recorder = recorder;
     }
     TRY(simulation_run(simulation, error));
-    if (simulation->result.status == STATUS_DOES_NOT_FIT)
+    // Only a search that found no batch leaves a deadline on the run.
+    if (simulation->result.outcome.shortage.cause == SHORTAGE_DEADLINE)
+        simulation->result.message =
+            "even the smallest batch is over the limit on slowdown; raise --max-slowdown, or try another policy";
+    else if (simulation->result.status == STATUS_DOES_NOT_FIT)
         remedies_add(simulation);
     caveats_add(simulation);
     if (perfetto) {

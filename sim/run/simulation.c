@@ -104,11 +104,8 @@ Status simulation_run(Simulation *simulation, Error *error) {
     if (simulation->policy)
         result->policy_printed = policy_printed(simulation->policy);
     if (result->status == STATUS_DOES_NOT_FIT) {
-        result->message =
-            result->outcome.shortage.cause == SHORTAGE_DEADLINE
-                ? text_format(simulation->arena, "%s; raise --max-slowdown, or try another policy", error->message)
-                : text_format(simulation->arena, "%s; it needs more memory%s, %s", error->message,
-                              simulation->scenario.memory.budget ? " or budget" : "", advice(simulation));
+        result->message = text_format(simulation->arena, "%s; it needs more memory%s, %s", error->message,
+                                      simulation->scenario.memory.budget ? " or budget" : "", advice(simulation));
         return STATUS_OK;
     }
     // A policy's fault names its own file.
