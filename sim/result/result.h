@@ -27,6 +27,7 @@ typedef struct {
     int64_t batch;
     Verdict verdict;
     double step_ns, slowdown; // against the same batch with no limit on memory; NaN if not known
+    bool swaps_for_free;
 } BatchTrial;
 
 typedef struct {

@@ -45,13 +45,14 @@ static Status judge(Simulation *simulation, double slowdown_limit, BatchTrial *t
     }
     TRY(simulation_run_unlimited(simulation, error));
     trial->step_ns = result_step_ns(result);
+    trial->swaps_for_free = result_swaps_for_free(result);
     trial->slowdown = trial->step_ns / result_step_ns(simulation->unlimited);
     return STATUS_OK;
 }
 
 static Status try_size(const Searching *searching, int64_t size, BatchTrial *trial, Error *error) {
     BatchSearch *found = searching->found;
-    *trial = (BatchTrial){size * searching->parts, VERDICT_FITS, NAN, NAN};
+    *trial = (BatchTrial){size * searching->parts, VERDICT_FITS, NAN, NAN, false};
     for (int32_t i = 0; i < found->trials.count; i++) {
         if (found->trials.items[i].batch == trial->batch) {
             *trial = found->trials.items[i];
@@ -127,7 +128,7 @@ static Status search_from(const Searching *searching, int64_t size, Error *error
 
 static Searching searching_of(const Simulation *simulation, BatchSearch *found) {
     const Plan *plan = simulation->result.plan;
-    *found = (BatchSearch){.largest = {0, VERDICT_FITS, NAN, NAN}};
+    *found = (BatchSearch){.largest = {0, VERDICT_FITS, NAN, NAN, false}};
     return (Searching){simulation, (int64_t)plan->job_size * plan->parallel.microbatches, found};
 }
 

@@ -126,9 +126,9 @@ static void try_batches(const Advising *advising) {
     if (advising->failed->scenario.memory.budget_share > 0 || !batch_can_vary(&advising->base) ||
         batch_search_below(&advising->base, &largest, &ignored) != STATUS_OK || largest.batch == 0)
         return;
-    offer(advising,
-          (Remedy){"batch", NULL, (double)largest.batch,
-                   text_format(advising->failed->arena, "a batch of %lld", (long long)largest.batch), largest.step_ns});
+    offer(advising, (Remedy){"batch", NULL, (double)largest.batch,
+                             text_format(advising->failed->arena, "a batch of %lld", (long long)largest.batch),
+                             largest.swaps_for_free ? NAN : largest.step_ns});
     try_microbatches(advising, largest.batch / plan->job_size / plan->parallel.microbatches);
 }
 

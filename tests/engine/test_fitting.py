@@ -117,6 +117,12 @@ def test_remedies_are_timed_over_the_whole_run_or_say_that_they_were_not(search)
     assert (remedy["step_time_s"], remedy["text"]) == (None, "1.3 kB of memory (only the first 2 steps were tried)")
 
 
+def test_a_remedy_that_swaps_over_no_link_has_no_time(search):
+    remedies = search(batch=100, policies={"memory": {"use": "swap"}}, status=3)["shortage"]["remedies"]
+    times = {remedy["change"]: remedy["step_time_s"] for remedy in remedies}
+    assert times == {"memory": 0.003, "batch": None, "microbatches": None}
+
+
 def test_an_update_that_does_not_fit_is_not_sent_to_microbatches(simulate, op):
     message = simulate([op("adam", 1, phase="update", workspace=9)], node={"gpu": {"memory": 8}}, status=3).message
     assert "foreach=False" in message
